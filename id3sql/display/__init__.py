@@ -1,0 +1,1 @@
+"""Text, rules and pictures, drawn from the stored counts."""

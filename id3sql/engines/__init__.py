@@ -1,0 +1,1 @@
+"""Where the work runs: Spark, or this process with DuckDB."""

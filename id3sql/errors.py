@@ -1,0 +1,24 @@
+"""The one exception for faults in the user's input, and the wording that its messages share."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class Id3SqlError(ValueError):
+    """A fault in the user's input. The message names the column, the problem and the remedy."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    names = list(known)
+    by_folded = {name.strip().casefold(): name for name in names}
+    nearest = difflib.get_close_matches(wanted.strip().casefold(), by_folded, n=1)
+    return f"Did you mean {by_folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(names)}."

@@ -1,0 +1,1 @@
+"""Thin wrappers for Spark ML, scikit-learn and MLflow."""

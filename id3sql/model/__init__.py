@@ -1,0 +1,1 @@
+"""Fitted trees and forests, which know no engine."""

@@ -1,0 +1,1 @@
+"""SQL text, built by pure functions."""

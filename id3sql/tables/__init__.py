@@ -1,0 +1,1 @@
+"""Files and frames in; column kinds, bins and codes."""
