@@ -1,0 +1,236 @@
+"""CSV and its relatives, as columns of text.
+
+Arrow parses the file. What Arrow refuses (a line of spaces, a ragged row, a bad byte) goes through the
+slower `csv` module once, which either writes a tidy copy for Arrow or names the line at fault.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import csv
+import itertools
+import logging
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from id3sql.errors import Id3SqlError
+from id3sql.tables.reading.cells import TEXT_CODES, is_blank
+from id3sql.tables.reading.file import File, option
+from id3sql.tables.reading.header import Row, find_header, folded, unnamed, usual_width
+from id3sql.tables.reading.source import batch_of, batch_rows
+from id3sql.tables.reading.unpacking import LocalFile, undecodable
+
+_log = logging.getLogger(__name__)
+
+_SEPARATORS = (",", "\t", ";", "|")
+_HEAD_LINES = 500
+_LONGEST_CELL = 1 << 22
+_END_OF_FILE = "\0\0\0"
+# Parsed cells, and the numbers read from them, take about this many times the file's size.
+_GROWTH_IN_MEMORY = 3
+
+
+class DelimitedSource:
+    def __init__(self, local: LocalFile, file: File, expected: Collection[str], memory_limit: int) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        self._local, self._file = local, file
+        head = list(itertools.islice(self._lines(), _HEAD_LINES + (file.header or 0)))
+        if any("\0" in line for line in head[:1]):
+            raise undecodable(file)
+        declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None
+        if declared:
+            head[0] = "\n"
+        self._separator = file.separator or (declared[1] if declared else _find_separator(head, expected))
+        rows = _filled_rows(head, self._separator)
+        if not rows:
+            raise Id3SqlError(f"{file} is empty.")
+        names, self._lines_before_data = find_header(rows, file, expected)
+        self._lines_before_data = max(self._lines_before_data, bool(declared))
+        data = [row.cells for row in rows if row.first_line > self._lines_before_data]
+        self._all_columns = pa.schema(
+            (name, _text_type([cells[position] for cells in data if position < len(cells)]))
+            for position, name in enumerate(names)
+        )
+        self._line_bytes = sum(map(len, head)) // len(head) + 1
+        self._is_tidied = False
+        self.in_memory = local.path.stat().st_size * _GROWTH_IN_MEMORY <= memory_limit
+
+        # Arrow neither merges runs of spaces nor sees a quote that follows a space.
+        spaced_quote = re.compile(f'(^|{re.escape(self._separator)}) +"')
+        if self._separator == " " or any(map(spaced_quote.search, head)):
+            self._tidy()
+        try:
+            unused = self._check()
+        except pa.ArrowInvalid:
+            self._tidy()
+            unused = self._check()
+        self.schema = pa.schema(field for field in self._all_columns if field.name not in unused)
+        self.untyped = self.schema.names
+        if len(names) == 1 and expected and folded(names[0]) not in map(folded, expected):
+            raise Id3SqlError(
+                f"{file} has the single column {names[0]!r}. If a character separates its cells, "
+                f"name it, as in {option('separator', 'space')}."
+            )
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema(self.schema.field(name) for name in columns)
+        for batch in self._kept if self.in_memory else self._parse():
+            yield batch_of([batch.column(name) for name in columns], schema, batch.num_rows)
+
+    def _check(self) -> set[str]:
+        """Parse the whole file, and return the columns that have neither a name nor a value."""
+        self._kept: list[pa.RecordBatch] = []
+        unused = {name for position, name in enumerate(self._all_columns.names) if name == unnamed(position)}
+        last_cell = None
+        for batch in self._parse():
+            unused = {name for name in unused if pc.all(is_blank(batch.column(name))).as_py()}
+            last_cell = batch.column(batch.num_columns - 1)[-1].as_py()
+            if self.in_memory:
+                self._kept.append(batch)
+        if last_cell and re.search("[\r\n]", last_cell) and not self._is_tidied:
+            raise pa.ArrowInvalid("A quote that is never closed may have swallowed the last rows.")
+        return unused
+
+    def _parse(self) -> Iterator[pa.RecordBatch]:
+        # Arrow's streaming reader holds dozens of blocks ahead.
+        largest_block = 32 << 20 if self.in_memory else _LONGEST_CELL
+        block = self._line_bytes * batch_rows(len(self._all_columns))
+        options = {
+            "read_options": arrow_csv.ReadOptions(
+                column_names=self._all_columns.names, block_size=max(_LONGEST_CELL, min(block, largest_block))
+            ),
+            "parse_options": arrow_csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+            "convert_options": arrow_csv.ConvertOptions(
+                column_types=self._all_columns, null_values=[""], strings_can_be_null=True
+            ),
+        }
+        start = self._first_data_byte()
+        if start >= self._local.path.stat().st_size:
+            return
+        stream = pa.OSFile(str(self._local.path))
+        stream.seek(start)
+        if self.in_memory:
+            batches = arrow_csv.read_csv(stream, **options).to_batches()
+        else:
+            batches = arrow_csv.open_csv(stream, **options)
+        yield from (batch for batch in map(_without_empty_rows, batches) if batch.num_rows)
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            with self._local.path.open(encoding="utf-8-sig", newline="") as text:
+                yield from text
+        except UnicodeError:
+            raise undecodable(self._file) from None
+
+    def _first_data_byte(self) -> int:
+        with self._local.path.open("rb") as stream:
+            mark = len(codecs.BOM_UTF8) * (stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8)
+        skipped = itertools.islice(self._lines(), self._lines_before_data)
+        return mark + sum(len(line.encode()) for line in skipped)
+
+    def _tidy(self) -> None:
+        if not self._is_tidied:
+            self._local = write_rows(self._even_rows())
+            self._separator, self._lines_before_data, self._is_tidied = ",", 0, True
+
+    def _even_rows(self) -> Iterator[list[str]]:
+        file, width = self._file, len(self._all_columns)
+        n_skipped = 0
+        for row in self._closed_rows():
+            cells = row.cells
+            if row.first_line <= self._lines_before_data or not any(map(str.strip, cells)):
+                continue
+            is_long = any(map(str.strip, cells[width:]))
+            if not is_long and (len(cells) >= width or file.ragged == "pad"):
+                yield cells[:width] + [""] * (width - len(cells))
+            elif file.ragged == "skip":
+                n_skipped += 1
+            else:
+                padding = "" if is_long else ", or fill them with missing values by --ragged pad"
+                raise Id3SqlError(
+                    f"Line {row.first_line:,} of {file} has {len(cells)} cells where the table has {width} "
+                    f"columns: {self._separator.join(cells)[:60]!r}. Mend it (a cell that holds "
+                    f"{self._separator!r} needs quotes), or leave such rows out with "
+                    f"{option('ragged', 'skip')}{padding}."
+                )
+        if n_skipped:
+            _log.warning(f"Left out {n_skipped:,} ragged {'row' if n_skipped == 1 else 'rows'} of {file}.")
+
+    def _closed_rows(self) -> Iterator[Row]:
+        """Every row. A last line of our own shows whether a quote is still open at the end."""
+        line = 1
+        try:
+            for row in _rows(itertools.chain(self._lines(), [_END_OF_FILE]), self._separator):
+                if row.cells == [_END_OF_FILE]:
+                    return
+                if row.cells and row.cells[-1].endswith(_END_OF_FILE):
+                    break
+                yield row
+                line = row.last_line + 1
+        except csv.Error:
+            pass
+        raise Id3SqlError(
+            f"Line {line:,} of {self._file} opens a quote that is never closed. "
+            'Close it, or write a quote as "" inside a quoted cell.'
+        )
+
+
+def write_rows(rows: Iterable[Iterable[str]]) -> LocalFile:
+    copy = LocalFile()
+    with copy.path.open("w", encoding="utf-8", newline="") as text:
+        csv.writer(text).writerows(rows)
+    return copy
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    last_line = 0
+    for cells in reader:
+        yield Row(cells, last_line + 1, reader.line_num)
+        last_line = reader.line_num
+
+
+def _filled_rows(head: Sequence[str], separator: str) -> list[Row]:
+    rows = []
+    with contextlib.suppress(csv.Error):  # The full parse reports it, with its line.
+        for row in _rows(head, separator):
+            if any(map(str.strip, row.cells)):
+                rows.append(row)
+    return rows
+
+
+def _find_separator(head: Sequence[str], expected: Collection[str]) -> str:
+    """The separator that sets an expected name apart, or else cuts the most rows into equally many cells."""
+    wanted = {folded(name) for name in expected}
+    text = "".join(head)
+
+    def merit(separator: str) -> tuple[bool, bool, int, bool]:
+        rows = _filled_rows(head[:100], separator)
+        width = usual_width(rows) if rows else 0
+        even = [row for row in rows if len(row.cells) == width]
+        names_a_column = any(folded(cell) in wanted for row in even for cell in row.cells)
+        # On a tie the commas are decimal marks or prose.
+        return names_a_column, width > 1, len(even), separator != ","
+
+    present = [separator for separator in _SEPARATORS if separator == "," or separator in text]
+    return max(present, key=merit) if len(present) > 1 else ","
+
+
+def _text_type(sample: Sequence[str]) -> pa.DataType:
+    """Repetitive columns are kept as dictionaries, so that each distinct cell is examined once."""
+    return TEXT_CODES if 2 * len(set(sample)) <= len(sample) else pa.string()
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    empty = None
+    # The first dictionary column without a blank settles it at almost no cost.
+    for column in sorted(batch.columns, key=lambda column: column.type != TEXT_CODES):
+        empty = is_blank(column) if empty is None else pc.and_(empty, is_blank(column))
+        if not pc.any(empty).as_py():
+            return batch
+    return batch.filter(pc.invert(empty))

@@ -1,0 +1,109 @@
+"""A file's place, and the options that settle what it leaves open."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import PurePath
+
+from id3sql.errors import Id3SqlError, suggestion
+
+FORMATS = ("csv", "tsv", "parquet", "jsonl", "excel")
+RAGGED_REMEDIES = ("pad", "skip")
+COMPRESSED_ENDINGS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+
+_FORMAT_BY_ENDING = {
+    ".csv": "csv",
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
+}
+_SEPARATOR_BY_NAME = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class File:
+    """A table in a file, or on standard input if `path` is "-". Options left out are read off the file.
+
+    Attributes:
+        format: "csv", "tsv", "parquet", "jsonl" or "excel".
+        separator: The character between cells, or "tab" or "space".
+        encoding: A codec's name, such as "gbk" or "cp1252". UTF-8 by default.
+        decimal: The decimal mark, "." or ",".
+        header: The header's line, counted from 1, or False if there is no header.
+        names: The columns' names, for a file without a header or in place of the header's.
+        missing: Cells that mean "no value", in any column.
+        date_format: A `strptime` pattern for dates that are not in ISO form.
+        ragged: What to do with a row of the wrong length: "pad" short ones, or "skip" them all.
+        sheet: A workbook's sheet, by name or by number from 1.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    format: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    names: Sequence[str] | None = None
+    missing: Sequence[str] = ()
+    date_format: str | None = None
+    ragged: str | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "missing", _as_texts(self.missing))
+        if self.names is not None:
+            object.__setattr__(self, "names", _as_texts(self.names))
+        if self.separator is not None:
+            separator = _SEPARATOR_BY_NAME.get(self.separator, self.separator)
+            if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+                raise Id3SqlError(
+                    f"The separator must be one ASCII character other than a quote, not {separator!r}."
+                )
+            object.__setattr__(self, "separator", separator)
+        for name, choices in (("format", FORMATS), ("decimal", (".", ",")), ("ragged", RAGGED_REMEDIES)):
+            value = getattr(self, name)
+            if value is not None and value not in choices:
+                raise Id3SqlError(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
+        if self.header is not None and (not isinstance(self.header, int) or self.header < 0):
+            raise Id3SqlError(f"header must be a line's number from 1, or False, not {self.header!r}.")
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)
+            except (LookupError, UnicodeError):
+                raise Id3SqlError(
+                    f"There is no text encoding {self.encoding!r}. Common ones are cp1252, gbk and utf-16."
+                ) from None
+
+    @property
+    def is_stdin(self) -> bool:
+        return self.path == "-"
+
+    def __str__(self) -> str:
+        return "standard input" if self.is_stdin else os.fspath(self.path)
+
+
+def format_by_ending(path: str | os.PathLike[str]) -> str | None:
+    name = PurePath(os.fspath(path).lower())
+    if name.suffix in COMPRESSED_ENDINGS:
+        name = name.with_suffix("")
+    return _FORMAT_BY_ENDING.get(name.suffix)
+
+
+def option(name: str, value: object) -> str:
+    """A File option as it is typed on the command line and in Python."""
+    if isinstance(value, list):
+        typed = ",".join('"' + item.replace('"', '""') + '"' if "," in item else item for item in value)
+    else:
+        typed = str(value)
+    flag = f"--{name.replace('_', '-')} {shlex.quote(typed)}"
+    return f"{'--no-' + name if value is False else flag} (in Python, File(path, {name}={value!r}))"
+
+
+def _as_texts(values: Sequence[str]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(map(str, values))

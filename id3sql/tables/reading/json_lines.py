@@ -1,0 +1,55 @@
+"""JSON Lines, or one array of objects. DuckDB parses it, once, into a temporary Parquet file."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import os
+
+import duckdb
+
+from id3sql.errors import Id3SqlError
+from id3sql.tables.reading.cells import TEXT_CODES
+from id3sql.tables.reading.file import File
+from id3sql.tables.reading.parquet import ParquetSource
+from id3sql.tables.reading.unpacking import LocalFile
+
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_PLAIN_TYPES = ("BOOLEAN", "BIGINT", "DOUBLE")
+
+
+def json_source(local: LocalFile, file: File) -> ParquetSource:
+    with local.path.open("rb") as stream:
+        if stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+            local = LocalFile.copied_from(stream)
+    if not local.path.stat().st_size:
+        raise Id3SqlError(f"{file} is empty.")
+    copy = LocalFile()
+    path = glob.escape(os.path.abspath(local.path))
+    reading = "read_json($path, records = true, compression = 'uncompressed', hive_partitioning = false"
+    try:
+        with duckdb.connect(config=dict(_OFFLINE)) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            found = connection.execute(
+                f"DESCRIBE FROM {reading}, sample_size = -1, map_inference_threshold = -1, "
+                "field_appearance_threshold = 0)",
+                {"path": path},
+            ).fetchall()
+            # DuckDB guesses at dates such as 01-02-2024, so strings stay text, to be typed like CSV cells.
+            columns = {name: kind if _is_stated(kind) else "VARCHAR" for name, kind, *_ in found}
+            rows = connection.sql(
+                f"FROM {reading}, columns = $columns)", params={"path": path, "columns": columns}
+            )
+            rows.write_parquet(str(copy.path))
+    except duckdb.Error as error:
+        reason = (
+            str(error).splitlines()[0].split("Error: ", 1)[-1].replace(os.path.abspath(local.path), str(file))
+        )
+        raise Id3SqlError(f"Cannot read {file} as JSON Lines, one object a line: {reason}") from error
+    source = ParquetSource(copy, file)
+    source.untyped = [field.name for field in source.schema if field.type == TEXT_CODES]
+    return source
+
+
+def _is_stated(kind: str) -> bool:
+    return kind in _PLAIN_TYPES or kind.startswith(("STRUCT", "MAP")) or kind.endswith("]")

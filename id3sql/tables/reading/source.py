@@ -1,0 +1,31 @@
+"""What every format provides: the file's cells, before any text is read as numbers or dates."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
+
+import pyarrow as pa
+
+_MOST_BATCH_ROWS = 1 << 17
+_MOST_BATCH_CELLS = 1 << 23
+
+
+class Source(Protocol):
+    schema: pa.Schema
+    untyped: Collection[str]
+    """The columns whose type the file does not state."""
+    in_memory: bool
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+
+
+def batch_rows(n_columns: int) -> int:
+    return max(1024, min(_MOST_BATCH_ROWS, _MOST_BATCH_CELLS // max(1, n_columns)))
+
+
+def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, n_rows: int) -> pa.RecordBatch:
+    """A batch that keeps its row count even when it has no columns."""
+    if columns:
+        return pa.RecordBatch.from_arrays(list(columns), schema=schema)
+    return pa.RecordBatch.from_arrays([pa.nulls(n_rows)], names=["rows"]).select([])
