@@ -102,7 +102,7 @@ AMBIGUOUS = [
     (CLEAN.encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}),
     (HEADERLESS, "no header.*--names", {"names": list(TABLE)}),
     (CLEAN.replace("size", "city"), "more than one column named 'city'", {"names": list(TABLE), "header": 1}),
-    (CLEAN + "Rome,1,2,no,extra\n", "Line 5 .* 5 cells .*--ragged skip", {"ragged": "skip"}),
+    (CLEAN + "Rome,1,2,no,extra\n", "Line 5 .* has 5: .*--ragged skip", {"ragged": "skip"}),
     (CLEAN + "3 rows\n", "Line 5 .*--ragged pad", {"ragged": "skip"}),
     (CLEAN.replace(",", "  "), "single column.*--separator", {"separator": "space"}),
 ]
@@ -159,6 +159,11 @@ def test_short_rows_can_be_padded(save):
         "a": [1, 2, 3],
         "b": ["x", None, "y"],
     }
+
+
+def test_a_totals_row_gets_a_note(save, caplog):
+    open_file(save(CLEAN + "Total,12,22.5,\n"), label="sold")
+    assert "'Total'" in caplog.text
 
 
 def test_a_header_alone_is_a_table_without_rows(save):

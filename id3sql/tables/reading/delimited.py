@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 _SEPARATORS = (",", "\t", ";", "|")
 _HEAD_LINES = 500
 _LONGEST_CELL = 1 << 22
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|合计|总计):?")
 _END_OF_FILE = "\0\0\0"
 # Parsed cells, and the numbers read from them, take about this many times the file's size.
 _GROWTH_IN_MEMORY = 3
@@ -86,14 +87,18 @@ class DelimitedSource:
         """Parse the whole file, and return the columns that have neither a name nor a value."""
         self._kept: list[pa.RecordBatch] = []
         unused = {name for position, name in enumerate(self._all_columns.names) if name == unnamed(position)}
-        last_cell = None
+        last_row = [""]
         for batch in self._parse():
             unused = {name for name in unused if pc.all(is_blank(batch.column(name))).as_py()}
-            last_cell = batch.column(batch.num_columns - 1)[-1].as_py()
+            last_row = [column[-1].as_py() or "" for column in batch.columns]
             if self.in_memory:
                 self._kept.append(batch)
-        if last_cell and re.search("[\r\n]", last_cell) and not self._is_tidied:
+        if re.search("[\r\n]", last_row[-1]) and not self._is_tidied:
             raise pa.ArrowInvalid("A quote that is never closed may have swallowed the last rows.")
+        if _TOTAL.fullmatch(last_row[0].strip()):
+            _log.warning(
+                f"The last row of {self._file} is read as data, though it starts with {last_row[0]!r}."
+            )
         return unused
 
     def _parse(self) -> Iterator[pa.RecordBatch]:
@@ -153,8 +158,8 @@ class DelimitedSource:
             else:
                 padding = "" if is_long else ", or fill them with missing values by --ragged pad"
                 raise Id3SqlError(
-                    f"Line {row.first_line:,} of {file} has {len(cells)} cells where the table has {width} "
-                    f"columns: {self._separator.join(cells)[:60]!r}. Mend it (a cell that holds "
+                    f"Line {row.first_line:,} of {file} should have {width} cells but has {len(cells)}: "
+                    f"{self._separator.join(cells)[:60]!r}. Mend it (a cell that holds "
                     f"{self._separator!r} needs quotes), or leave such rows out with "
                     f"{option('ragged', 'skip')}{padding}."
                 )
