@@ -1,0 +1,4 @@
+from id3sql.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""The command line. Results go to stdout, and notes, progress and faults to stderr."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from id3sql.cli import fitting, scoring, showing
+from id3sql.cli.console import prepare_console
+from id3sql.errors import Id3SqlError
+
+_INTERRUPTED = 128 + signal.SIGINT
+_PIPE_CLOSED = 141
+
+
+@click.group(
+    commands=[
+        fitting.fit,
+        fitting.forest,
+        fitting.rank,
+        scoring.predict,
+        scoring.evaluate,
+        showing.show,
+        showing.sql,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="id3sql", message="id3sql %(version)s")
+def commands() -> None:
+    """Decision trees and random forests grown by SQL, on a file or on Spark.
+
+    Start with: id3sql fit data.csv --label LABEL
+    """
+
+
+def main() -> NoReturn:
+    # Leaving by an exception removes drafts and temporary files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    with prepare_console():
+        try:
+            _invoke(arguments)
+            sys.stdout.flush()
+        except click.ClickException as error:
+            error.show()
+            return error.exit_code
+        except (KeyboardInterrupt, click.Abort):
+            return _fail("Interrupted.", _INTERRUPTED)
+        except BrokenPipeError:
+            _discard_stdout()
+            return _PIPE_CLOSED
+        except Id3SqlError as error:
+            return _fail(f"Error: {error}")
+        except MemoryError:
+            return _fail("Error: Out of memory. Set --memory-limit, or limit the tree with --max-depth.")
+        except OSError as error:
+            if error.filename is None:
+                _discard_stdout()
+            return _fail(f"Error: {error}")
+        except Exception as error:
+            if _follows_interrupt(error):
+                return _fail("Interrupted.", _INTERRUPTED)
+            raise
+    return 0
+
+
+def _invoke(arguments: Sequence[str]) -> None:
+    try:
+        with commands.make_context("id3sql", list(arguments) or ["--help"]) as context:
+            commands.invoke(context)
+    except click.exceptions.Exit:
+        return  # Help or the version has been printed.
+
+
+def _fail(message: str, status: int = 1) -> int:
+    click.echo(message, err=True)
+    return status
+
+
+def _discard_stdout() -> None:
+    """Python flushes stdout at exit, and would report the same failure again."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    """DuckDB and Py4J answer Ctrl-C with errors of their own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None

@@ -1,0 +1,125 @@
+"""Where a command's words go: results to stdout or a file, notes to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import logging
+import math
+import os
+import sys
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from id3sql.atomic import replacing
+from id3sql.errors import Id3SqlError
+
+
+class _Notes(logging.Handler):
+    """Prints each note once, however often a command opens its file."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._printed: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self._printed:
+            self._printed.add(record.getMessage())
+            note(record.getMessage())
+
+
+@contextlib.contextmanager
+def prepare_console() -> Iterator[None]:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output is a file, which must not depend on the locale.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    log, notes = logging.getLogger("id3sql"), _Notes()
+    log.addHandler(notes)
+    try:
+        yield
+    finally:
+        log.removeHandler(notes)
+
+
+def note(sentence: str) -> None:
+    sys.stdout.flush()
+    click.echo(sentence, err=True)
+
+
+def emit(text: str, path: str | None = None) -> None:
+    text = text if text.endswith("\n") else text + "\n"
+    if path is None or path == "-":
+        sys.stdout.write(text)
+        return
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def json_text(result: object) -> str:
+    from id3sql.tables.writing import json_ready
+
+    return json.dumps(json_ready(result), ensure_ascii=False, indent=2)
+
+
+def check_output(path: str | None, *inputs: str | None) -> None:
+    """Refuse, before any work is done, an output that cannot be written or that would destroy an input."""
+    if path is None or path == "-":
+        return
+    target = Path(path)
+    if "://" in path:
+        raise Id3SqlError(f"Cannot write {path}: give a local path.")
+    if target.is_dir():
+        raise Id3SqlError(f"Cannot write {path!r}: it is a folder. Give a file's name.")
+    if not target.parent.is_dir():
+        raise Id3SqlError(f"Cannot write {path}: there is no folder {target.parent}.")
+    for source in filter(None, inputs):
+        if target.is_file() and _is_same_file(source, target):
+            raise Id3SqlError(f"The output {path} is also an input. Choose another name.")
+        if (
+            os.path.isdir(source)
+            and target.suffix != ".json"
+            and Path(source).resolve() in target.resolve().parents
+        ):
+            raise Id3SqlError(f"The output {path} is inside the input folder {source}. Choose another place.")
+
+
+def _is_same_file(source: str, target: Path) -> bool:
+    try:
+        status = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(os.path.expanduser(source))
+    except OSError:
+        return False
+    return os.path.samestat(status, target.stat())
+
+
+def aligned(columns: Sequence[str], rows: Sequence[Mapping[str, object]]) -> str:
+    """A table in columns that line up on a terminal, with numbers to the right."""
+    lines = [list(columns), *([_shown(row[name]) for name in columns] for row in rows)]
+    for position, name in enumerate(columns):
+        width = max(_width(line[position]) for line in lines)
+        is_text = any(isinstance(row[name], str) for row in rows)
+        for line in lines:
+            padding = " " * (width - _width(line[position]))
+            line[position] = line[position] + padding if is_text else padding + line[position]
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return (
+            ""
+            if math.isnan(value)
+            else f"{value:.4f}"
+            if value == 0 or abs(value) >= 5e-5
+            else f"{value:.1e}"
+        )
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

@@ -1,0 +1,177 @@
+"""The commands that learn from a table: fit, forest and rank."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import id3sql
+from id3sql.cli import flags
+from id3sql.cli.console import aligned, check_output, emit, json_text, note
+from id3sql.cli.flags import Command, given
+from id3sql.cli.sources import Sources, open_sources
+from id3sql.options import CHOICES
+
+_SHOW_SQL = click.option("--show-sql", is_flag=True, help="Also print the statements that ran.")
+
+
+def _tree_counts(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
+    return (
+        None if text is None else [click.INT(item, parameter, context) for item in flags.split(text) or [""]]
+    )
+
+
+def _feature_counts(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> list[int | float | str] | None:
+    return None if text is None else [_number_or_name(item) for item in flags.split(text) or [""]]
+
+
+def _number_or_name(text: str) -> int | float | str:
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return text
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@flags.COLUMNS
+@flags.growth("--algorithm", "-a", type=click.Choice(CHOICES["algorithm"]), help="The learner.")
+@flags.GROWTH
+@flags.general("--cv", type=int, metavar="FOLDS", help="Report cross-validated figures.")
+@flags.general(
+    "--holdout", type=float, metavar="SHARE", help="Report figures on this share of held-out rows."
+)
+@click.option(
+    "--no-holdout", is_flag=True, help="Skip the held-out figure that mid-sized tables get unasked."
+)
+@_SHOW_SQL
+@click.option("--show-work", is_flag=True, help="Also print the arithmetic behind the upper splits.")
+@flags.AS_JSON
+@flags.SOURCE
+def fit(
+    data: str,
+    out: str | None,
+    no_holdout: bool,
+    show_sql: bool,
+    show_work: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Grow a decision tree, and print it.
+
+    DATA is a file, a folder of Parquet files, or - for standard input. On Spark it may also be a table's
+    name or a remote path.
+    """
+    n_held_out_flags = (options["cv"] is not None) + (options["holdout"] is not None) + no_holdout
+    if n_held_out_flags > 1:
+        raise click.UsageError("Give only one of --cv, --holdout and --no-holdout.")
+    if not n_held_out_flags:
+        options["holdout"] = "auto"
+    _check_model_output(out, data, options["validation"])
+    with open_sources(options) as sources:
+        table, options = _training_table(sources, data, options)
+        model = id3sql.fit(table, **options)
+        _save(model, out)
+        extras = {"sql": model.explain_queries()} if show_sql else {}
+        if show_work:
+            extras["work"] = str(model.show_work(table))
+        _report(model, out, extras, as_json)
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@flags.COLUMNS
+@flags.growth(
+    "--n-estimators", "--trees", "-n", callback=_tree_counts, metavar="N[,N...]", help="The number of trees."
+)
+@flags.growth(
+    "--max-features",
+    callback=_feature_counts,
+    metavar="N[,N...]",
+    help="Features tried at a node: a count, a share, sqrt, log2 or all.",
+)
+@flags.growth("--subspace", type=click.Choice(CHOICES["subspace"]), help="How a node's features are drawn.")
+@flags.GROWTH
+@flags.general("--oob/--no-oob", help="Score each row by the trees that did not see it.")
+@flags.general("--permutation-importance", is_flag=True, help="Also measure importances by shuffling.")
+@_SHOW_SQL
+@flags.AS_JSON
+@flags.SOURCE
+def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options: Any) -> None:
+    """Grow a random forest, and print its summary.
+
+    Given lists, as in --n-estimators 50,200 --max-features sqrt,0.5, it keeps the forest with the best
+    out-of-bag score.
+    """
+    _check_model_output(out, data, options["validation"])
+    grid = given({name: options.pop(name) for name in ("n_estimators", "max_features")})
+    with open_sources(options) as sources:
+        table, options = _training_table(sources, data, options)
+        if any(len(values) > 1 for values in grid.values()):
+            model = id3sql.search_forest(table, **grid, **options)
+        else:
+            model = id3sql.fit_forest(table, **{name: values[0] for name, values in grid.items()}, **options)
+        _save(model, out)
+        _report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@flags.COLUMNS
+@flags.MAX_BINS
+@flags.AS_JSON
+@flags.SOURCE
+def rank(data: str, as_json: bool, **options: Any) -> None:
+    """Rank the columns by what they tell about the label, best first."""
+    with open_sources(options) as sources:
+        table, options = _training_table(sources, data, options)
+        ranking = id3sql.rank_features(table, **options)
+        if sources.spark is None:
+            rows = ranking.to_dict("records")
+        else:
+            rows = [row.asDict() for row in ranking.collect()]
+    if as_json:
+        emit(json_text(rows))
+    else:
+        emit(aligned(list(ranking.columns), rows))
+
+
+def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    options = given(flag_values)
+    weight = [options["weight"]] if "weight" in options else []
+    reading = {
+        "label": options["label"],
+        "categorical": options.get("categorical", ()),
+        "ignored": options.get("exclude", ()),
+        "used": [*options["features"], *weight] if "features" in options else None,
+    }
+    table = sources.table(data, **reading)
+    if "validation" in options:
+        options["validation"] = sources.table(options["validation"], **reading)
+    return table, options
+
+
+def _check_model_output(out: str | None, *inputs: str | None) -> None:
+    if out == "-":
+        raise click.UsageError("-o takes a file's name. To print the result as JSON, use --json.")
+    check_output(out, *inputs)
+
+
+def _save(model: Any, out: str | None) -> None:
+    """Before anything is printed, so that a closed pipe cannot cost the model."""
+    if out is not None:
+        model.save(out)
+
+
+def _report(model: Any, out: str | None, extras: dict[str, str], as_json: bool) -> None:
+    if as_json:
+        emit(json_text({**model.describe(), **extras}))
+    else:
+        emit("\n\n".join(part.rstrip() for part in (str(model), *extras.values())))
+    for sentence in model.summary.notes:
+        note(sentence)
+    if out is not None:
+        note(f"Saved the model to {out}.")

@@ -1,0 +1,150 @@
+"""The flags that commands share. They have no defaults of their own: a flag left out is not passed on."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from id3sql.options import CHOICES
+from id3sql.tables.reading.file import FORMATS, RAGGED_REMEDIES
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Command(click.Command):
+    """Lists its flags under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+class _Flag(click.Option):
+    def __init__(self, *declarations: Any, section: str, **settings: Any) -> None:
+        super().__init__(*declarations, **settings)
+        self.section = section
+
+
+def section(heading: str) -> Callable[..., Decorator]:
+    def flag(*declarations: str, **settings: Any) -> Decorator:
+        return click.option(*declarations, cls=_Flag, section=heading, default=None, **settings)
+
+    return flag
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def split(text: str) -> list[str]:
+    """Items between commas. One that holds a comma goes in double quotes, as in a CSV row."""
+    try:
+        return next(csv.reader([text], skipinitialspace=True), [])
+    except csv.Error:
+        return [text]
+
+
+def _items(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    return [item for text in texts for item in split(text)] if texts else None
+
+
+def _class_weights(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> str | dict[str, float] | None:
+    if text is None or text == "balanced":
+        return text
+    try:
+        return {name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in split(text))}
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is neither 'balanced' nor a list like yes=5,no=1.") from None
+
+
+_LIST: dict[str, Any] = {"multiple": True, "callback": _items, "metavar": "A,B,..."}
+general, columns, growth = section("Options"), section("Columns"), section("Growth")
+_file, _engine, _prediction = section("Reading the file"), section("Engine"), section("New columns")
+
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+WEIGHT = columns("--weight", metavar="COLUMN", help="The column of row weights or counts.")
+MAX_BINS = growth("--max-bins", type=int, help="The most thresholds to try on a column.")
+
+COLUMNS = together(
+    click.option("--label", "-l", required=True, metavar="COLUMN", help="The column to predict."),
+    columns("--features", **_LIST, help="Use only these columns."),
+    columns("--exclude", **_LIST, help="Leave these columns out."),
+    columns(
+        "--categorical", **_LIST, help="Treat these columns' values as categories, even if they are numbers."
+    ),
+    WEIGHT,
+)
+
+GROWTH = together(
+    general("-o", "--out", metavar="PATH", help="Save the model, as JSON."),
+    growth("--task", type=click.Choice(CHOICES["task"]), help="What the label is."),
+    growth("--criterion", type=click.Choice(CHOICES["criterion"]), help="CART's impurity."),
+    growth("--max-depth", type=int, help="The deepest level. The root is 0."),
+    growth("--max-leaves", type=int, help="Keep the best tree with at most this many leaves."),
+    growth("--min-samples-leaf", type=int, help="The fewest rows in a branch."),
+    growth("--min-gain", type=float, help="The smallest gain worth a split."),
+    MAX_BINS,
+    growth(
+        "--class-weight",
+        callback=_class_weights,
+        metavar="WEIGHTS",
+        help="'balanced', or a list like yes=5,no=1.",
+    ),
+    growth("--prune", type=click.Choice(CHOICES["prune"]), help="How to prune."),
+    growth("--validation", metavar="DATA", help="A table on which to choose how far to prune."),
+    growth("--random-state", "--seed", type=int, help="The seed of folds and samples."),
+    _engine("--strategy", type=click.Choice(CHOICES["strategy"]), help="What grows the nodes."),
+    _engine("--memory-limit", metavar="SIZE", help="Memory for a fit without Spark, such as 2GB."),
+    _engine("--task-memory", metavar="SIZE", help="Memory for the rows of one kernel task, such as 256MB."),
+    _engine("--progress/--no-progress", help="Show progress. By default long fits do."),
+)
+
+PREDICTION = together(
+    _prediction("--probabilities", is_flag=True, help="Add a probability_<class> column for each class."),
+    _prediction("--explain", is_flag=True, help="Add node_id and rule."),
+    _prediction("--output", "--output-column", metavar="COLUMN", help="The prediction column's name."),
+    _prediction("--positive", metavar="CLASS", help="The class that --threshold applies to."),
+    _prediction("--threshold", type=float, help="Predict the positive class from this probability on."),
+)
+
+SOURCE = together(
+    _engine(
+        "--engine", type=click.Choice(["duckdb", "spark"]), help="Where the work runs. DuckDB is in-process."
+    ),
+    _engine("--master", metavar="URL", help="A Spark master, in place of a local Spark."),
+    _engine("--remote", metavar="URL", help="A Spark Connect server, such as sc://host:15002."),
+    _file("--format", type=click.Choice(FORMATS), help="The format, if the file does not show it."),
+    _file("--separator", "--sep", metavar="CHARACTER", help="What separates cells; also 'tab' or 'space'."),
+    _file("--encoding", metavar="NAME", help="The text's encoding, if it is not UTF-8."),
+    _file("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    _file("--header", type=click.IntRange(min=1), metavar="LINE", help="The header's line, from 1."),
+    _file("--no-header", is_flag=True, help="There is no header: the columns are column1, column2, ..."),
+    _file("--names", **_LIST, help="The columns' names."),
+    _file("--missing", **_LIST, help="Cells that mean 'no value', in any column."),
+    _file("--date-format", metavar="PATTERN", help="How dates are written, such as %d/%m/%Y."),
+    _file(
+        "--ragged",
+        type=click.Choice(RAGGED_REMEDIES),
+        help="Pad short rows, or skip rows of the wrong length.",
+    ),
+    _file("--sheet", metavar="NAME", help="A workbook's sheet, by name or number."),
+)

@@ -1,0 +1,55 @@
+"""The commands that present a saved model: show and sql."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+from typing import Any
+
+import click
+
+import id3sql
+from id3sql.cli import flags
+from id3sql.cli.console import aligned, check_output, emit, json_text
+from id3sql.cli.flags import Command, given
+
+_FORMAT_BY_ENDING = {".svg": "svg", ".html": "html", ".htm": "html", ".dot": "dot", ".gv": "dot"}
+_OUT = flags.general("-o", "--out", metavar="PATH", help="Write to this file.")
+
+
+@click.command(cls=Command)
+@click.argument("model_path", metavar="MODEL")
+@flags.general(
+    "--format",
+    type=click.Choice(["text", "rules", "svg", "html", "dot"]),
+    help="By default what -o's ending says, or else text.",
+)
+@_OUT
+@flags.AS_JSON
+def show(model_path: str, format: str | None, out: str | None, as_json: bool) -> None:
+    """Print a saved model as text, rules, a picture or a report."""
+    format = format or _FORMAT_BY_ENDING.get(PurePath(out or "").suffix.lower(), "text")
+    if as_json and format not in ("text", "rules"):
+        raise click.UsageError(f"--json goes with the formats text and rules, not {format}.")
+    check_output(out, model_path)
+    model = id3sql.load(model_path)
+    if format == "rules":
+        rules = model.rules()
+        records = rules.to_dict("records")
+        emit(json_text(records) if as_json else aligned(list(rules.columns), records), out)
+    elif format == "text":
+        emit(json_text(model.describe()) if as_json else model.to_text(max_lines=None), out)
+    else:
+        emit(getattr(model, f"to_{format}")(), out)
+
+
+@click.command(cls=Command)
+@click.argument("model_path", metavar="MODEL")
+@flags.general("--table", metavar="NAME", help="The table that the query reads.")
+@flags.general("--dialect", type=click.Choice(["spark", "duckdb", "postgres", "sqlite"]), help="Whose SQL.")
+@flags.general("--expression", is_flag=True, help="Print the bare expression, without SELECT and FROM.")
+@_OUT
+@flags.PREDICTION
+def sql(model_path: str, out: str | None, **options: Any) -> None:
+    """Print a saved model as a SQL query that predicts."""
+    check_output(out, model_path)
+    emit(id3sql.load(model_path).to_sql(**given(options)), out)

@@ -1,0 +1,165 @@
+"""Tables on their way to Spark and back. Files go through `open_file`, so both engines see one table."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from id3sql.cli.sources import is_on_this_machine
+from id3sql.cli.spark_session import spark_session
+from id3sql.errors import Id3SqlError
+from id3sql.tables.files import File, open_file
+from id3sql.tables.reading.file import format_by_ending
+from id3sql.tables.reading.unpacking import LocalFile
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_REMOTE_PATH = re.compile(r"[a-zA-Z][\w+.-]+:/|/Volumes/")
+_TABLE_NAME = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}")
+
+
+def is_remote_path(location: str) -> bool:
+    return bool(_REMOTE_PATH.match(location)) and not is_on_this_machine(location)
+
+
+class SparkTables:
+    def __init__(self, cleanup: contextlib.ExitStack, master: str | None, remote: str | None) -> None:
+        self._cleanup, self._master = cleanup, master
+        self._remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
+        self._shares_disk = not self._remote and (master or "local").startswith("local")
+
+    @functools.cached_property
+    def session(self) -> SparkSession:
+        """Started on first use, so that a fault in a local file is reported without the wait."""
+        return self._cleanup.enter_context(spark_session(self._master, self._remote))
+
+    def is_elsewhere(self, file: File) -> bool:
+        """Whether it is a table's name or a remote path, which only Spark can read."""
+        location = str(file.path)
+        is_table_name = bool(_TABLE_NAME.fullmatch(location)) and format_by_ending(location) is None
+        return is_remote_path(location) or (is_table_name and not is_on_this_machine(location))
+
+    def table(self, file: File, **reading: Any) -> DataFrame:
+        if self.is_elsewhere(file):
+            return self._remote_table(file, reading)
+        table = open_file(file, **reading)
+        if self._shares_disk and _is_plain_parquet(file, table.schema):
+            return self.session.read.parquet("file:" + _escaped(os.path.abspath(file.path)))
+        return self.send(table.batches(table.schema.names), table.schema)
+
+    def send(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> DataFrame:
+        if self._shares_disk:
+            return self._send_by_disk(batches, schema)
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        portable = _portable_schema(schema)
+        table = pa.Table.from_batches(batches, schema).cast(portable, safe=False)
+        spark_schema = from_arrow_schema(portable, prefer_timestamp_ntz=True)
+        if hasattr(type(self.session.range(0)), "toArrow"):
+            return self.session.createDataFrame(table, spark_schema)
+        # Before Spark 4, only rows keep whole numbers with gaps from turning into floats.
+        rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        return self.session.createDataFrame(rows, spark_schema)
+
+    def _send_by_disk(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> DataFrame:
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="id3sql-"))
+        path, portable = os.path.join(folder, "table.parquet"), _portable_schema(schema)
+        with pq.ParquetWriter(path, portable) as writer:
+            for batch in batches:
+                writer.write_table(pa.Table.from_batches([batch]).cast(portable, safe=False))
+        return self.session.read.parquet("file:" + _escaped(path))
+
+    def _remote_table(self, file: File, reading: dict[str, Any]) -> DataFrame:
+        location = str(file.path)
+        if not is_remote_path(location):
+            if not self.session.catalog.tableExists(location):
+                raise Id3SqlError(f"There is no file, and no table on Spark, named {location!r}.")
+            return self.session.table(location)
+        if (file.format or format_by_ending(location) or "parquet") == "parquet":
+            return self.session.read.parquet(location)
+        # Spark's own CSV reader would turn 007 into 7 and skip no title, so Spark only fetches the bytes.
+        found = self.session.read.format("binaryFile").load(location).select("content").limit(2).collect()
+        if len(found) != 1:
+            raise Id3SqlError(
+                f"{location} is empty or holds several files. Save them as Parquet or as a table."
+            )
+        copy = LocalFile()
+        copy.path.write_bytes(found[0].content)
+        fetched = dataclasses.replace(file, path=copy.path, format=file.format or format_by_ending(location))
+        table = open_file(fetched, **reading)
+        return self.send(table.batches(table.schema.names), table.schema)
+
+
+def fetch(frame: DataFrame) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """A DataFrame's rows in order, a partition at a time."""
+
+    def serialise(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(batch)
+            yield pa.RecordBatch.from_pydict({"batch": [sink.getvalue().to_pybytes()]})
+
+    names = frame.columns
+    # Spark cannot pass a column with a dot in its name to Python.
+    numbered = frame.toDF(*(f"c{position}" for position in range(len(names))))
+    rows = numbered.mapInArrow(serialise, "batch binary").toLocalIterator()
+    received = (pa.ipc.open_stream(bytes(row.batch)).read_next_batch() for row in rows)
+    batches = (pa.RecordBatch.from_arrays(batch.columns, names=names) for batch in received)
+    first = next(batches, None)
+    if first is None:
+        return pa.schema((name, pa.string()) for name in names), iter(())
+    return first.schema, itertools.chain([first], batches)
+
+
+def _portable_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema((field.name, _portable(field.type)) for field in schema)
+
+
+def _portable(arrow_type: pa.DataType) -> pa.DataType:
+    """The nearest type that Spark has."""
+    if pa.types.is_dictionary(arrow_type):
+        return arrow_type.value_type
+    if pa.types.is_timestamp(arrow_type):
+        return pa.timestamp("us", arrow_type.tz and "UTC")
+    if pa.types.is_unsigned_integer(arrow_type):
+        return pa.decimal128(20) if arrow_type == pa.uint64() else pa.int64()
+    if pa.types.is_null(arrow_type) or pa.types.is_time(arrow_type):
+        return pa.string()
+    return {pa.float16(): pa.float32(), pa.date64(): pa.date32()}.get(arrow_type, arrow_type)
+
+
+def _is_plain_parquet(file: File, schema: pa.Schema) -> bool:
+    """Whether Spark's own reader gives the same table, which saves a copy."""
+    path = Path(file.path)
+    if (
+        not path.is_file()
+        or path.suffix != ".parquet"
+        or path.name.startswith(("_", "."))
+        or ":" in path.name
+    ):
+        return False
+    try:
+        stored = pq.read_schema(path)
+    except pa.ArrowException:
+        return False
+    return [(field.name, field.type) for field in stored] == [
+        (f.name, f.type) for f in _portable_schema(schema)
+    ]
+
+
+def _escaped(path: str) -> str:
+    """Spark takes a path for a glob."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
