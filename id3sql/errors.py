@@ -22,3 +22,10 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     by_folded = {name.strip().casefold(): name for name in names}
     nearest = difflib.get_close_matches(wanted.strip().casefold(), by_folded, n=1)
     return f"Did you mean {by_folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(names)}."
+
+
+def source_changed() -> Id3SqlError:
+    return Id3SqlError(
+        "The table changed between two scans, so no tree would be right. It may use rand(), limit or a "
+        "source that is being written. Save it as a table first, and fit on that."
+    )

@@ -1,0 +1,183 @@
+"""Blocks as DataFrames of parcels, mapped by Python workers; and the SQL step, run by Spark.
+
+The source is scanned once, into the cache. A table small enough to arrive with the first look at its
+values stays on the driver, which spares the workers; the SQL step still runs on Spark.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from id3sql.engines.base import SMALL_CELLS, Blocks, Engine, Statement, Step, run_steps
+from id3sql.engines.embedded import EmbeddedEngine
+from id3sql.engines.spark import parcels
+from id3sql.engines.spark.packing import Packing
+from id3sql.engines.spark.shipping import faults_unwrapped, is_connect, shipped
+from id3sql.engines.spark.source import SparkSource, download, rows_to_arrow, schema_text, upload
+from id3sql.errors import Id3SqlError, source_changed
+from id3sql.queries.dialects import SPARK
+from id3sql.tables.columns import STORAGE, Column, to_cells
+
+_slots_of: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+class SparkEngine(Engine):
+    """`Blocks.stored` is a DataFrame, whose Arrow batches the first step reads."""
+
+    def __init__(self, session: Any, gather_small: bool) -> None:
+        super().__init__()
+        self.session, self._gather_small = session, gather_small
+        self._name = f"id3sql_{uuid.uuid4().hex[:12]}"
+        self._on_driver: EmbeddedEngine | None = None
+        self._scanned: Any = None
+        self._checksum: Any = None
+        self.cleanup.enter_context(faults_unwrapped())
+        if is_connect(session):  # Classic PySpark cancels its jobs on Ctrl-C by itself.
+            self.cleanup.enter_context(self._interruptible())
+
+    @property
+    def slots(self) -> int:
+        if self._on_driver:
+            return 1
+        if self.session not in _slots_of:  # A range has as many partitions as the cluster has cores.
+            partitions = self.session.range(2**16).selectExpr("max(spark_partition_id()) + 1")
+            _slots_of[self.session] = partitions.first()[0]
+        return _slots_of[self.session]
+
+    @property
+    def holds_rows_here(self) -> bool:
+        return self._on_driver is not None
+
+    def scan(self, source: SparkSource, columns: Sequence[Column]) -> Blocks:
+        if source.frame.isStreaming:
+            raise Id3SqlError("A streaming DataFrame has no end to fit or evaluate on. Read it as a batch.")
+        cells, numbered = [source.stored(column) for column in columns], source.numbered()
+        self._scanned = _select(numbered, cells)
+        columns = [source.read_as(column) for column in columns]
+        limit = max(SMALL_CELLS // len(columns), 300)
+        schema = pa.schema((f"x{place}", STORAGE[column.type]) for place, column in enumerate(columns))
+        first = rows_to_arrow(self._scanned.limit(limit).collect(), schema)
+        if first.num_rows < limit and self._gather_small:
+            self._on_driver = self.cleanup.enter_context(EmbeddedEngine())
+            return Blocks((list(map(to_cells, first.columns, columns)),))
+        known = [
+            pc.unique(each).drop_null().to_pylist() if each.type == pa.string() else []
+            for each in first.columns
+        ]
+        packing = Packing(columns, known, exact=True)
+        return Blocks(_select(numbered, packing.expressions(cells)), (packing.blocks,))
+
+    def keep(self, blocks: Blocks) -> Blocks:
+        if self._on_driver:
+            return self._on_driver.keep(blocks)
+        if self._checksum is None:
+            frame = self._mapped(blocks, parcels.wrap, parcels.SCHEMA)
+            try:
+                frame.persist()
+            except Exception:  # Serverless compute may refuse, with errors of no one type.
+                self.notes.append("This Spark refuses to cache, so each pass read the table again.")
+                self._checksum = self._source_checksum()
+            else:
+                self.cleanup.callback(frame.unpersist)
+                return Blocks(frame, (parcels.unwrap,))
+        return blocks
+
+    def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
+        if self._on_driver:
+            return self._on_driver.regroup(blocks, n_groups)
+        wrap = functools.partial(parcels.wrap, addresses=_addresses(n_groups))
+        return Blocks(
+            self._mapped(blocks, wrap, parcels.SCHEMA).repartition(n_groups, "address"), (parcels.unwrap,)
+        )
+
+    def collect(self, blocks: Blocks) -> list[Any]:
+        if self._on_driver:
+            return self._on_driver.collect(blocks)
+        return list(parcels.unwrap(download(self._mapped(blocks, parcels.wrap, parcels.SCHEMA)).to_batches()))
+
+    def reduce(self, blocks: Blocks, merge: Callable[[Iterable[Any]], Any]) -> Any:
+        """Merged by one executor, so that the driver's memory does not grow with the partitions."""
+        if self._on_driver:
+            return self._on_driver.reduce(blocks, merge)
+        gathered = self._mapped(blocks, parcels.wrap, parcels.SCHEMA).repartition(1)
+        merged = self.collect(Blocks(gathered, (parcels.unwrap, functools.partial(parcels.merge_any, merge))))
+        return merged[0] if merged else None
+
+    def query(self, batches: Blocks, schema: pa.Schema, statement: Statement, purpose: str) -> pa.Table:
+        if self._on_driver:
+            table = pa.Table.from_batches(run_steps(batches.steps, batches.stored), schema)
+            frame, n_partitions = (
+                upload(self.session, table).coalesce(1),
+                0,
+            )  # One partition needs no shuffle.
+        else:
+            frame, n_partitions = self._mapped(batches, iter, schema_text(schema)), self.slots
+        sql = statement(SPARK, self._name, n_partitions)
+        frame.createOrReplaceTempView(self._name)
+        try:
+            with self.logged(sql.replace(self._name, "open_rows"), purpose):
+                return download(self.session.sql(sql))
+        finally:
+            self.session.catalog.dropTempView(self._name)
+
+    def check_source(self) -> None:
+        if self._checksum is not None and self._checksum != self._source_checksum():
+            raise source_changed()
+
+    def _source_checksum(self) -> Any:
+        nulls = ", ".join(f"isnull({name})" for name in self._scanned.columns)
+        return self._scanned.selectExpr("count(*)", f"sum(CAST(xxhash64(*, {nulls}) AS DECIMAL(30)))").first()
+
+    def _mapped(self, blocks: Blocks, last: Step, schema: str) -> Any:
+        unpack = shipped(self.session, functools.partial(run_steps, (*blocks.steps, last)))
+
+        def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            yield from unpack()(batches)
+
+        return blocks.stored.mapInArrow(run, schema)
+
+    @contextlib.contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        self.session.addTag(self._name)
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.session.interruptTag(self._name)
+            raise
+        finally:
+            self.session.removeTag(self._name)
+
+
+def _select(frame: Any, expressions: Sequence[str]) -> Any:
+    return frame.selectExpr(*(f"{expression} AS x{place}" for place, expression in enumerate(expressions)))
+
+
+def _addresses(n_groups: int) -> list[int]:
+    """For each partition a number that `repartition` sends there, so that no two groups share a task."""
+    found: dict[int, int] = {}
+    address = 0
+    while len(found) < n_groups:
+        found.setdefault(_murmur3(address) % n_groups, address)
+        address += 1
+    return [found[group] for group in range(n_groups)]
+
+
+def _murmur3(number: int) -> int:
+    """Spark's `hash` of an INT."""
+
+    def turn(bits: int, by: int) -> int:
+        return (bits << by | bits >> 32 - by) % 2**32
+
+    state = 42 ^ turn(number * 0xCC9E2D51 % 2**32, 15) * 0x1B873593 % 2**32
+    state = (turn(state, 13) * 5 + 0xE6546B64) % 2**32 ^ 4
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ state >> shift) * factor % 2**32
+    return state - 2**32 if state >> 31 else state

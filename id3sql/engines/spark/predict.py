@@ -1,0 +1,75 @@
+"""Prediction on Spark, by a vectorised UDF that walks the trees."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
+
+from id3sql.engines.spark.packing import Packing
+from id3sql.engines.spark.shipping import shipped
+from id3sql.engines.spark.source import SparkSource, schema_text
+from id3sql.engines.spark.walking import score_arrow, score_pandas
+from id3sql.model.scorer import Outputs, Scorer
+from id3sql.tables.columns import MISSING_INTEGER, STORAGE
+
+if TYPE_CHECKING:
+    from id3sql.model.base import Model
+
+
+def predict_on_spark(model: Model, frame: Any, outputs: Outputs, method: str) -> Any:
+    source = SparkSource(frame)
+    scorer = Scorer(model, outputs, source.names)
+    outputs.refuse_clashes(source.names, ignore_case=True)
+    columns = [source.read_as(column) for column in scorer.columns]
+    if method == "sql":
+        from id3sql.engines.spark.case import predict_by_case
+
+        return predict_by_case(model, source, outputs)
+    prefix = f"id3sql_{uuid.uuid4().hex[:8]}_"
+    aliased, aliases = source.with_aliases([column.name for column in columns], prefix)
+    cells = [source.stored(column, alias) for column, alias in zip(columns, aliases, strict=True)]
+    if not hasattr(F, "arrow_udf"):  # pandas would turn integers with NULLs into floats.
+        for place, column in enumerate(columns):
+            if STORAGE[column.type] == pa.int64():
+                cells[place] = (
+                    f"nvl2({cells[place]}, greatest({cells[place]}, {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
+                )
+    known = [feature.values if feature.type == "text" else () for feature in scorer.predictor.router.features]
+    packing = Packing(columns, known, exact=False)
+    arguments = [F.expr(expression) for expression in packing.expressions(cells) or ["0"]]
+    scored = aliased.select("*", _udf(source.session, scorer, packing)(*arguments).alias(prefix))
+    added = [F.col(f"{prefix}.x{place}") for place in range(len(outputs.names))]
+    added[0] = added[0] if model.labels is None else labels_array(model.labels)[added[0]]
+    named = (column.alias(name) for column, name in zip(added, outputs.names, strict=True))
+    return scored.select("*", *named).drop(prefix, *aliases)
+
+
+def labels_array(labels: pa.Array) -> Any:
+    """The classes as an array column, in the label's own type."""
+    if pa.types.is_unsigned_integer(labels.type):
+        labels = labels.cast(pa.int64())
+    naive = pa.types.is_timestamp(labels.type) and not labels.type.tz
+    spark_type = "timestamp_ntz" if naive else from_arrow_type(labels.type)
+    return F.array(*(F.lit(str(label)).cast(spark_type) for label in labels.to_pylist()))
+
+
+def _udf(session: Any, scorer: Scorer, packing: Packing) -> Any:
+    types = [pa.float64() if scorer.labels is None else pa.int32(), *scorer.schema.types[1:]]
+    returned = schema_text(pa.schema((f"x{place}", each) for place, each in enumerate(types)))
+    by_arrow = hasattr(F, "arrow_udf")
+    unpack = shipped(session, functools.partial(score_arrow if by_arrow else score_pandas, scorer, packing))
+
+    def walk_tree(batches: Any) -> Any:
+        yield from unpack()(batches)
+
+    # PySpark reads the kind of UDF from these.
+    given, given_back = (pa.Array, pa.Array) if by_arrow else (pd.Series, pd.DataFrame)
+    walk_tree.__annotations__ = {"batches": Iterator[tuple[given, ...]], "return": Iterator[given_back]}  # type: ignore[valid-type]
+    return (F.arrow_udf if by_arrow else F.pandas_udf)(walk_tree, returned)  # type: ignore[call-overload]

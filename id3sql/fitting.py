@@ -1,0 +1,145 @@
+"""Fitting a tree, and cross-validating one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from id3sql.engines.opening import open_table
+from id3sql.errors import Id3SqlError
+from id3sql.growing.learning import Learned, held_out_tallies, learn, pruning_method
+from id3sql.growing.sampling import Fold, Sample, folds, salt_for
+from id3sql.growing.table import TrainingTable
+from id3sql.model.base import Summary
+from id3sql.model.metrics import Evaluation, Tally
+from id3sql.model.tree import TreeModel
+from id3sql.options import Options, checked_options
+from id3sql.progress import Progress
+
+_AUTO_HOLDOUT_ROWS = range(100, 100_001)
+# A fifth of fewer rows than this is too few to score on, so all rows take a turn.
+_AUTO_FOLDS_BELOW_ROWS = 2000
+
+
+def fit(data: Any, label: str, **options: Any) -> TreeModel:
+    """Grow a decision tree that predicts the column `label` from the other columns.
+
+    `data` is a Spark, pandas or Polars DataFrame, an Arrow table, a path or an `id3sql.File`.
+    The main options are `algorithm` ("id3", "c45" or "cart"), `task`, `features`, `exclude`, `categorical`,
+    `weight`, `class_weight`, `max_depth`, `max_leaves`, `min_samples_leaf` and `prune`. With `cv` or `holdout`
+    the model's `held_out` scores trees grown the same way; the tree itself always learns from all rows.
+    """
+    settings = checked_options(options)
+    with open_training_table(data, label, settings) as table:
+        tests = [Sample((fold,)) for fold in _test_folds(table, settings)]
+        table.encode(
+            keyed=bool(tests)
+            or (pruning_method(settings) == "cost-complexity" and settings.validation is None)
+        )
+        learned, *tested = learn(table, settings, [Sample(), *tests])
+        tallies = held_out_tallies(table, [each.tree for each in tested], tests) if tests else []
+        model = TreeModel(**model_fields(table, settings, [learned]))
+    if tests:
+        model.held_out = _held_out(tallies, model.classes)
+    if model.n_leaves == 1:
+        model.summary = replace(model.summary, one_leaf_reason=_why_one_leaf(model))
+    return model
+
+
+def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evaluation:
+    """Score each row by a tree grown, as `fit` grows it, without that row's fold."""
+    if cv is None:
+        raise Id3SqlError("cv must be the number of folds, such as 5.")
+    held_out = fit(data, label, cv=cv, **options).held_out
+    assert held_out is not None
+    return held_out
+
+
+@contextmanager
+def open_training_table(
+    data: Any, label: str, options: Options, forest: bool = False
+) -> Iterator[TrainingTable]:
+    label = str(label)
+    used = None if options.features is None else [*options.features, *filter(None, [options.weight])]
+    opened = open_table(
+        data,
+        gather_small=not forest and options.strategy != "kernel",
+        memory_limit=options.memory_limit,
+        label=label,
+        categorical=options.categorical,
+        ignored=options.exclude,
+        used=used,
+    )
+    with Progress(options.progress) as progress, opened as (engine, source):
+        yield TrainingTable(engine, source, label, options, progress)
+        engine.check_source()
+
+
+def model_fields(table: TrainingTable, options: Options, learned: Sequence[Learned]) -> dict[str, Any]:
+    coding = table.coding
+    summary = Summary(
+        n_rows=coding.n_rows,
+        n_unlabelled=coding.n_unlabelled,
+        left_out=coding.left_out,
+        splits_by_sql=sum(each.splits_by["sql"] for each in learned),
+        splits_by_kernel=sum(each.splits_by["kernel"] for each in learned),
+        leaves_grown=sum(each.leaves_grown for each in learned),
+        pruning=learned[0].pruning,
+        weight_scale=coding.weight_scale,
+        clumping=coding.clumping,
+        notes=tuple(table.engine.notes),
+        seconds=table.progress.seconds,
+    )
+    return {
+        "features": coding.features,
+        "label": coding.label,
+        "label_type": table.source.plain_type(coding.label.name),
+        "class_weights": table.class_weights,
+        "nodes_by_tree": [each.tree for each in learned],
+        "options": replace(options, validation=None),
+        "summary": summary,
+        "queries": list(table.engine.queries),
+    }
+
+
+def _test_folds(table: TrainingTable, options: Options) -> list[Fold]:
+    salt, n_rows = salt_for("testing", options.random_state), round(table.coding.total_weight)
+    if options.cv is not None:
+        if options.cv > n_rows:
+            raise Id3SqlError(f"cv={options.cv} needs at least as many rows, but the table has {n_rows}.")
+        return folds(options.cv, salt)
+    if options.holdout == "auto":
+        if table.coding.n_rows not in _AUTO_HOLDOUT_ROWS:
+            return []
+        return folds(5, salt) if n_rows < _AUTO_FOLDS_BELOW_ROWS else [Fold(salt, 0, 0.2)]
+    return [] if options.holdout is None else [Fold(salt, 0, float(options.holdout))]
+
+
+def _held_out(tallies: list[Tally], classes: Sequence[Any]) -> Evaluation:
+    if not any(tally.n_rows for tally in tallies):
+        raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
+    if len(tallies) == 1:
+        return tallies[0].evaluation(classes, "holdout")
+    scores = [tally.score for tally in tallies if tally.n_rows]
+    return functools.reduce(Tally.merge, tallies).evaluation(classes, "cross-validation", scores)
+
+
+def _why_one_leaf(model: TreeModel) -> str:
+    options, stats = model.options, model.nodes.stats[0]
+    if np.count_nonzero(stats) == 1 if model.classes else stats[-1] == 0:
+        return f"every row has the same {model.label.name}"
+    if options.max_depth == 0 or options.max_leaves == 1:
+        return "max_depth or max_leaves allows no split"
+    if model.summary.leaves_grown > 1 and model.summary.pruning == "error-based":
+        return "no split lowers the estimated errors, as is usual when a class is rare; try prune='cost-complexity'"
+    if model.summary.leaves_grown > 1:
+        return "pruning found no split that predicts new rows better than none; prune='none' shows the grown tree"
+    limits = [name for name in ("min_gain", "min_samples_leaf", "max_leaves") if getattr(options, name)]
+    return "no split gains " + (
+        f"enough within {' and '.join(limits)}" if limits else "more than chance explains"
+    )

@@ -1,0 +1,106 @@
+"""Nodes as the SQL step and the kernel write them down: in codes, with each split's gap still a gap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from id3sql.compiling import compilable
+from id3sql.growing.rules import Rules
+from id3sql.growing.subspace import next_key
+from id3sql.model.nodes import LEAF, NONE_SEEN, Nodes, splits_by_feature
+from id3sql.tables.bins import Feature
+
+# The columns of `Draft.links`. FIRST_ROW is the kernel's alone.
+(FEATURE, FIRST_CHILD, N_CHILDREN, LOW, HIGH, MISSING, POOLED, CODE_START, CODE_COUNT) = range(9)
+(TREE, DEPTH, KEY, ROUND, N_RECORDS, FIRST_ROW) = range(9, 15)
+N_LINKS = 15
+N_NODES, N_CODES = range(2)
+
+
+class Draft(NamedTuple):
+    links: np.ndarray
+    gain: np.ndarray
+    stats: np.ndarray
+    codes: np.ndarray
+    used: np.ndarray  # N_NODES and N_CODES: how much of the arrays is filled.
+
+
+def new_draft(roots: np.ndarray, rules: Rules, room: int) -> Draft:
+    """A draft that starts with these rows of links, and has room for that many more nodes and codes."""
+    size = len(roots) + room
+    links = np.empty((size, N_LINKS), np.int32)
+    links[: len(roots)] = roots
+    links[: len(roots), :TREE] = 0
+    links[: len(roots), FEATURE], links[: len(roots), MISSING] = LEAF, NONE_SEEN
+    stats = np.zeros((size, rules.n_classes or 3))
+    return Draft(links, np.zeros(size), stats, np.empty(size, np.int32), np.array([len(roots), 0]))
+
+
+def enlarged(draft: Draft) -> Draft:
+    links, gain, stats, codes = (np.concatenate([array, np.zeros_like(array)]) for array in draft[:4])
+    return Draft(links, gain, stats, codes, draft.used)
+
+
+@compilable
+def record_split(
+    draft: Draft, node: int, feature: int, categorical: bool, codes: np.ndarray, branches: np.ndarray
+) -> int:
+    """Give a node its children, from its ascending `codes` and the branch of each. Returns the first child."""
+    links, first = draft.links, draft.used[N_NODES]
+    n_branches = 0
+    for branch in branches:
+        n_branches = max(n_branches, branch + 1)
+    links[node, FEATURE], links[node, FIRST_CHILD], links[node, N_CHILDREN] = feature, first, n_branches
+    draft.used[N_NODES] += n_branches
+    for branch in range(n_branches):
+        child = links[first + branch]
+        child[:] = 0
+        child[FEATURE], child[MISSING] = LEAF, NONE_SEEN
+        child[TREE], child[DEPTH] = links[node, TREE], links[node, DEPTH] + 1
+        child[KEY] = next_key(int(links[node, KEY]) + branch + 1)
+    if categorical:
+        for branch in branches:
+            links[first + branch, CODE_COUNT] += 1
+        for branch in range(n_branches):
+            draft.used[N_CODES] += links[first + branch, CODE_COUNT]
+            links[first + branch, CODE_START] = draft.used[N_CODES]
+        for place in range(len(codes) - 1, -1, -1):
+            links[first + branches[place], CODE_START] -= 1
+            draft.codes[links[first + branches[place], CODE_START]] = codes[place]
+        return first
+    for place in range(len(codes)):
+        if codes[place] == 0:
+            links[node, MISSING] = branches[place]
+        elif branches[place] == 0:
+            links[node, LOW] = codes[place]
+        elif links[node, HIGH] == 0:
+            links[node, HIGH] = codes[place]
+    return first
+
+
+def finish(draft: Draft, features: Sequence[Feature], rules: Rules) -> Nodes:
+    size = draft.used[N_NODES]
+    links = np.ascontiguousarray(draft.links[:size, :TREE].T)
+    threshold_bits = np.zeros(size, np.int64)
+    for place, splits in splits_by_feature(links[FEATURE]):
+        if not features[place].categorical:
+            thresholds = features[place].thresholds(links[LOW, splits], links[HIGH, splits])
+            threshold_bits[splits] = thresholds.view(np.int64)
+    return Nodes(
+        feature=links[FEATURE].copy(),
+        first_child=links[FIRST_CHILD].copy(),
+        n_children=links[N_CHILDREN].copy(),
+        threshold_bits=threshold_bits,
+        missing_branch=links[MISSING].astype(np.int8),
+        gain=draft.gain[:size].copy(),
+        stats=draft.stats[:size].copy(),
+        pooled=links[POOLED].astype(bool),
+        code_start=links[CODE_START].copy(),
+        code_count=links[CODE_COUNT].copy(),
+        codes=draft.codes[: draft.used[N_CODES]].copy(),
+        multiway=rules.multiway,
+        regression=rules.n_classes == 0,
+    )

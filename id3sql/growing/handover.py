@@ -1,0 +1,120 @@
+"""Handing open nodes to the kernel: packing them into tasks, and sending each task its rows."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from id3sql.growing import draft as link
+from id3sql.growing.frontier import Frontier, Recipe
+from id3sql.growing.kernel import grow_subtrees, histogram_bytes
+from id3sql.growing.sampling import group_rows
+from id3sql.growing.table import TrainingTable
+from id3sql.model.nodes import Nodes, starts
+from id3sql.tables.coding import Rows, join_rows
+
+# Places in the growing nodes, and what they grew into; None is only a sign of life.
+Grown = tuple[np.ndarray, Nodes] | None
+
+
+def rows_a_task(table: TrainingTable, recipe: Recipe) -> int:
+    """How many rows, with their working arrays and the nodes they may become, fit a task's budget."""
+    rules = recipe.rules
+    stored = table.coding.code_bytes + (2 if rules.n_classes else 8) + 8 * (table.weighted or table.keyed)
+    row_bytes = 2.0 * stored + 24
+    if rules.multiway or rules.max_depth > 16:
+        row_bytes += (100 + 16 * (rules.n_classes or 3)) / max(rules.min_rows, 2)
+    return int((table.task_memory - histogram_bytes(recipe.features, rules)) / row_bytes)
+
+
+def finish_by_kernel(table: TrainingTable, frontier: Frontier) -> list[tuple[np.ndarray, Nodes]]:
+    engine, room = table.engine, rows_a_task(table, frontier.recipe)
+    if len(frontier.trees) > 1 and table.n_records <= room:
+        n_tasks = min(engine.slots, len(frontier.trees))
+        send, work = functools.partial(_send_all, n_tasks), functools.partial(_grow_trees, frontier, n_tasks)
+    else:
+        tasks = _pack(frontier.open.links[:, link.N_RECORDS], room, engine.slots)
+        n_tasks = int(tasks.max()) + 1
+        send, work = functools.partial(_send_own, frontier, tasks), functools.partial(_grow_nodes, frontier)
+    groups = engine.regroup(table.rows.map(send), n_tasks)
+    grown = engine.collect(groups.map(work))
+    engine.release(groups)
+    return sorted((each for each in grown if each is not None), key=lambda each: each[0][0])
+
+
+def _pack(sizes: np.ndarray, room: int, slots: int) -> np.ndarray:
+    """The task of each node: the largest nodes first, each to the task with the least so far."""
+    rounds = -(-int(sizes.sum(dtype=np.int64)) // (room * slots))
+    loads = [(0, task) for task in range(min(max(rounds, 1) * slots, len(sizes)))]
+    tasks = np.empty(len(sizes), np.int32)
+    for node in np.argsort(-sizes, kind="stable"):
+        fits = loads[0][0] == 0 or loads[0][0] + sizes[node] <= room
+        load, tasks[node] = heapq.heappop(loads) if fits else (0, len(loads))
+        heapq.heappush(loads, (load + int(sizes[node]), int(tasks[node])))
+    return tasks
+
+
+def _send_all(n_tasks: int, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
+    return ((task, rows) for rows in blocks for task in range(n_tasks))
+
+
+def _grow_trees(frontier: Frontier, n_tasks: int, received: Iterable[tuple[int, Rows]]) -> Iterator[Grown]:
+    """A task that has the whole table grows its share of the trees."""
+    pairs = list(received)
+    if pairs:
+        task, table = pairs[0][0], join_rows([rows for _, rows in pairs])
+        del pairs
+        for tree in frontier.trees[task::n_tasks]:
+            kept, nodes, weights = frontier.locate(table, tree)
+            yield from _grow(frontier, Rows(table.codes, table.target, weights), kept, nodes)
+
+
+def _send_own(frontier: Frontier, tasks: np.ndarray, blocks: Iterable[Rows]) -> Iterator[tuple[int, tuple]]:
+    n_tasks = int(tasks.max()) + 1
+    for block in blocks:
+        for tree in frontier.trees:
+            kept, nodes, weights = frontier.locate(block, tree)
+            weighted = Rows(block.codes, block.target, weights)
+            for task, members in enumerate(group_rows(tasks.take(nodes), n_tasks)):
+                if len(members):
+                    yield task, (weighted.take(members if kept is None else kept[members]), nodes[members])
+
+
+def _grow_nodes(frontier: Frontier, received: Iterable[tuple[int, tuple]]) -> Iterator[Grown]:
+    """A task that has the rows of some nodes grows those."""
+    parts = [part for _, part in received]
+    if parts:
+        table, nodes = join_rows([rows for rows, _ in parts]), np.concatenate([nodes for _, nodes in parts])
+        del parts
+        yield from _grow(frontier, table, None, nodes)
+
+
+def _grow(frontier: Frontier, table: Rows, kept: np.ndarray | None, nodes: np.ndarray) -> Iterator[Grown]:
+    if len(nodes) == 0:
+        return
+    recipe = frontier.recipe
+    if nodes.min() == nodes.max():
+        present, sizes = nodes[:1], np.array([len(nodes)])
+        rows = np.arange(len(nodes), dtype=np.uint32) if kept is None else kept
+    else:
+        groups = group_rows(nodes, len(frontier.open))
+        present = np.flatnonzero([len(group) for group in groups])
+        sizes, rows = (
+            np.array([len(groups[node]) for node in present]),
+            np.concatenate(groups, dtype=np.uint32, casting="unsafe"),
+        )
+        rows = rows if kept is None else kept[rows]
+        del groups
+    roots = frontier.open.links[present]
+    roots[:, link.FIRST_ROW], roots[:, link.N_RECORDS] = starts(sizes), sizes
+    for draft in grow_subtrees(
+        recipe.features, recipe.rules, recipe.class_weights, recipe.subspaces, table, rows, roots
+    ):
+        yield (
+            None
+            if draft is None
+            else (frontier.open.places[present], link.finish(draft, recipe.features, recipe.rules))
+        )

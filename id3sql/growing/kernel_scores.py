@@ -1,0 +1,224 @@
+"""The kernel's twin of queries/score.py: one feature's best split, from its histogram at a node."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from id3sql.compiling import compilable
+from id3sql.growing.rules import ENTROPY, FEW_VALUES, MEAN_STEPS, SURPRISE, TIE, VARIANCE, Rules
+
+# The rows of `Scratch.sums`. They hold the classes present at the node, or else rows and centred total.
+ALL, LEFT, RIGHT, STEER = range(4)
+# The columns of `Scratch.found`.
+GAIN, MERIT, SPLIT_INFO, LAYOUT, STEP, N_BRANCHES = range(6)
+
+
+class NodeFacts(NamedTuple):
+    rows: float
+    size: float  # The rows, steered by the class weights.
+    cost: float
+    impurity: float
+    half_range: float
+    n_live: int
+
+
+class Scratch(NamedTuple):
+    sums: np.ndarray
+    cells: np.ndarray  # For each value present: what `sums` holds for the node.
+    sizes: np.ndarray  # The rows of each value present.
+    order: np.ndarray
+    positions: np.ndarray
+    cuts: np.ndarray  # The gain, layout, step and left size of the cuts that were the best so far, or nearly.
+    found: np.ndarray
+
+
+@compilable
+def sort_by(keys: np.ndarray, items: np.ndarray, count: int) -> None:
+    """Shell sort, since NumPy's sorts allocate."""
+    gap = count
+    while gap > 1:
+        gap = 1 if gap < 14 else gap * 2 // 5 | 1
+        for place in range(gap, count):
+            key, item, hole = keys[place], items[place], place
+            while hole >= gap and keys[hole - gap] > key:
+                keys[hole], items[hole] = keys[hole - gap], items[hole - gap]
+                hole -= gap
+            keys[hole], items[hole] = key, item
+
+
+@compilable
+def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> tuple[float, float]:
+    """A branch's size, and its size times its impurity. The variance omits a term that cancels."""
+    if criterion == VARIANCE:
+        return sums[side, 0], -sums[side, 1] * sums[side, 1] / sums[side, 0]
+    size = cost = 0.0
+    for live in range(n_live):
+        count = sums[side, live] * sums[STEER, live]
+        size += count
+        cost += count * count
+    if criterion != ENTROPY:
+        return size, size - cost / size
+    cost = 0.0
+    for live in range(n_live):
+        count = sums[side, live] * sums[STEER, live]
+        if 0 < count < size:
+            cost += count * math.log2(size / count)
+    return size, cost
+
+
+@compilable
+def score_branch_per_value(rules: Rules, node: NodeFacts, work: Scratch, n_values: int, slot: int) -> None:
+    sums = work.sums
+    sums[RIGHT, : node.n_live] = 0
+    cost = split_info = pooled_rows = 0.0
+    n_large = 0
+    for value in range(n_values + 1):
+        side = LEFT if value < n_values and work.sizes[value] >= rules.min_rows else RIGHT
+        if value < n_values:
+            for live in range(node.n_live):
+                sums[side, live] = work.cells[value, live] + (sums[RIGHT, live] if side == RIGHT else 0.0)
+            n_large += side == LEFT
+            pooled_rows += work.sizes[value] if side == RIGHT else 0.0
+        if side == LEFT or (value == n_values and pooled_rows > 0):
+            size, branch_cost = size_and_cost(rules.criterion, sums, side, node.n_live)
+            cost += branch_cost
+            split_info += size / node.size * math.log2(node.size / size) if rules.gain_ratio else 0.0
+    n_branches = n_large + (pooled_rows > 0)
+    if (
+        n_large + (pooled_rows > 0 and pooled_rows >= rules.min_rows) >= 2
+        and n_branches <= rules.max_branches
+    ):
+        found = work.found[slot]
+        found[GAIN], found[SPLIT_INFO], found[N_BRANCHES] = (
+            (node.cost - cost) / node.size,
+            split_info,
+            n_branches,
+        )
+
+
+@compilable
+def arrange(
+    rules: Rules, node: NodeFacts, work: Scratch, n_values: int, numeric: bool, missing: bool, layout: int
+) -> None:
+    """Put the values in the order of one layout, which cuts then divide."""
+    order, positions = work.order, work.positions
+    if numeric:
+        shift = 1 if missing and layout == 0 else 0  # Layout 0 has the missing last, layout 1 first.
+        for place in range(n_values):
+            order[place], positions[place] = place + shift, place
+        order[n_values - 1] = 0 if shift else n_values - 1
+        return
+    for value in range(n_values):
+        order[value] = value
+        if rules.criterion == VARIANCE:
+            offset = work.cells[value, 1] / work.sizes[value] - work.sums[ALL, 1] / node.rows
+            positions[value] = np.floor(offset / math.sqrt(node.impurity) * MEAN_STEPS + 0.5)
+        elif rules.n_classes > 2 and n_values <= FEW_VALUES:
+            positions[value] = 1 - (((layout + 1) >> value) & 1)
+        else:
+            positions[value] = work.cells[value, layout] / work.sizes[value]
+    sort_by(positions, order, n_values)
+
+
+@compilable
+def score_cuts(
+    rules: Rules, node: NodeFacts, work: Scratch, n_values: int, numeric: bool, missing: bool, slot: int
+) -> None:
+    sums, cuts, cells, sizes, order, positions = (
+        work.sums,
+        work.cuts,
+        work.cells,
+        work.sizes,
+        work.order,
+        work.positions,
+    )
+    if numeric:
+        n_layouts = 2 if missing else 1
+    elif rules.n_classes <= 2:
+        n_layouts = 1
+    else:
+        n_layouts = (1 << (n_values - 1)) - 1 if n_values <= FEW_VALUES else node.n_live
+    tie, best, n_cuts = TIE * node.impurity, -1.0, 0
+    for layout in range(n_layouts):
+        arrange(rules, node, work, n_values, numeric, missing, layout)
+        sums[LEFT, : node.n_live] = 0
+        left_rows = 0.0
+        for place in range(n_values - 1):
+            value = order[place]
+            left_rows += sizes[value]
+            for live in range(node.n_live):
+                sums[LEFT, live] += cells[value, live]
+                sums[RIGHT, live] = sums[ALL, live] - sums[LEFT, live]
+            step = place + 1 - (layout if numeric else 0)
+            large = min(left_rows, node.rows - left_rows) >= rules.min_rows
+            if step < 1 or positions[place] == positions[place + 1] or not large:
+                continue
+            left_size, left_cost = size_and_cost(rules.criterion, sums, LEFT, node.n_live)
+            right_cost = size_and_cost(rules.criterion, sums, RIGHT, node.n_live)[1]
+            gain = (node.cost - left_cost - right_cost) / node.size
+            if gain >= best - tie:
+                best = max(best, gain)
+                cuts[n_cuts, 0], cuts[n_cuts, 1], cuts[n_cuts, 2], cuts[n_cuts, 3] = (
+                    gain,
+                    layout,
+                    step,
+                    left_size,
+                )
+                n_cuts += 1
+    chosen = -1
+    for cut in range(n_cuts):
+        if cuts[cut, 0] >= best - tie and (chosen < 0 or cuts[cut, 2] < cuts[chosen, 2]):
+            chosen = cut
+    if chosen >= 0:
+        found = work.found[slot]
+        found[GAIN], found[LAYOUT], found[STEP] = cuts[chosen, 0], cuts[chosen, 1], cuts[chosen, 2]
+        found[N_BRANCHES] = 2
+        if rules.gain_ratio:
+            share = cuts[chosen, 3] / node.size
+            found[SPLIT_INFO] = -share * math.log2(share) - (1 - share) * math.log2(1 - share)
+
+
+@compilable
+def credit_beyond_chance(rules: Rules, node: NodeFacts, work: Scratch, n_values: int) -> float:
+    """The part of a many-valued column's gain that counts; see queries/score.py."""
+    first = 1 if rules.criterion == VARIANCE else 0
+    between = whole = 0.0
+    for live in range(first, node.n_live):
+        whole += work.sums[ALL, live] ** 2 / node.rows
+        for value in range(n_values):
+            between += work.cells[value, live] ** 2 / work.sizes[value]
+    spread = node.impurity * node.rows if rules.criterion == VARIANCE else node.rows - whole
+    informative = spread / node.half_range**2 if rules.criterion == VARIANCE else spread
+    share = (n_values - 1) / max(node.rows - 1, 1.0)
+    chance = rules.clumping * (
+        share + 2 * math.sqrt(SURPRISE * share / informative) + 2 * SURPRISE / informative
+    )
+    explained = (between - whole) / spread
+    return (explained - chance) / (1 - chance) / explained if chance < min(explained, 1.0) else 0.0
+
+
+@compilable
+def choose_candidate(rules: Rules, node: NodeFacts, found: np.ndarray, n_candidates: int) -> int:
+    """The slot of the best feature, or -1. MERIT comes in as the gain less its charges."""
+    tie, total, n_eligible = TIE * node.impurity, 0.0, 0
+    for slot in range(n_candidates):
+        if found[slot, MERIT] > tie:
+            total += found[slot, MERIT]
+            n_eligible += 1
+        else:
+            found[slot, MERIT] = -np.inf
+    if n_eligible == 0:
+        return -1
+    best = -np.inf
+    for slot in range(n_candidates):
+        if rules.gain_ratio:
+            above_average = found[slot, MERIT] >= total / n_eligible - tie
+            found[slot, MERIT] = found[slot, MERIT] / found[slot, SPLIT_INFO] if above_average else -np.inf
+        best = max(best, found[slot, MERIT])
+    chosen = 0
+    while found[chosen, MERIT] < best - tie:
+        chosen += 1
+    return chosen

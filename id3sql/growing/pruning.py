@@ -1,0 +1,156 @@
+"""Cutting a grown tree back. Each rule sweeps the levels from the deepest up, a level at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+
+from id3sql.growing.rules import TIE, chance_chi_square
+from id3sql.model.nodes import LEAF, Nodes
+
+_CONFIDENCE = 0.25
+_STRENGTH_RATIO = 1.25
+_MOST_STRENGTHS = 80
+_EXACT_UP_TO_LEAVES = 3000
+
+
+def prune_by_errors(tree: Nodes, class_weights: np.ndarray, also_keep: np.ndarray | None = None) -> Nodes:
+    """Quinlan's rule: a split stays if it lowers a pessimistic estimate of the errors."""
+    steered = tree.stats * class_weights
+    rows = steered.sum(axis=1)
+    as_leaf = _pessimistic_errors(rows, rows - steered.max(axis=1))
+    errors, splits = as_leaf.copy(), np.zeros(len(tree), bool)
+    for level, below in tree.levels_upwards():
+        nodes, as_split = tree.sum_children(level, errors[below])
+        splits[nodes] = as_split + 0.1 < as_leaf[nodes]  # C4.5 prefers the leaf by this margin.
+        errors[nodes] = np.where(splits[nodes], as_split, as_leaf[nodes])
+    return tree.subtree(splits=splits if also_keep is None else splits | also_keep)
+
+
+def significant_splits(tree: Nodes, tries: np.ndarray, clumping: float) -> np.ndarray:
+    """The splits that, with the best of those below them, change the rates more than chance would.
+
+    `tries` has for each feature the number of splits that one on it was chosen from.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        own = np.where(tree.stats > 0, tree.stats * np.log(tree.values), 0).sum(axis=1)
+    freedom = np.maximum(tree.n_children - 1, 0) * (np.count_nonzero(tree.stats, axis=1) - 1)
+    charge = clumping * chance_chi_square(freedom, tries[tree.feature]) / 2
+    best, splits = own.copy(), np.zeros(len(tree), bool)
+    for level, below in tree.levels_upwards():
+        nodes, likelihood = tree.sum_children(level, best[below])
+        splits[nodes] = likelihood - charge[nodes] > own[nodes]
+        best[nodes] = np.maximum(own[nodes], likelihood - charge[nodes])
+    return splits
+
+
+def strengths_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:
+    """Costs of a leaf worth trying, ascending from one that prunes nothing to one that prunes all."""
+    gains = (tree.gain_shares(class_weights) / np.maximum(tree.n_children - 1, 1))[tree.feature != LEAF]
+    gains = gains[gains > 0]
+    if len(gains) == 0:
+        return np.zeros(1)
+    low, high = gains.min() * 0.9, gains.max() * 1.1
+    count = min(math.ceil(math.log(high / low, _STRENGTH_RATIO)) + 1, _MOST_STRENGTHS)
+    return np.concatenate([[0], np.geomspace(low, high, count)])
+
+
+def prune_at(tree: Nodes, class_weights: np.ndarray, strength: float) -> Nodes:
+    """Breiman's cost-complexity rule: the subtree of least impurity plus `strength` for each leaf."""
+    splits = np.zeros(len(tree), bool)
+    for _, nodes, kept in _cost_complexity(tree, class_weights, np.array([strength])):
+        splits[nodes] = kept[:, 0]
+    return tree.subtree(splits=splits)
+
+
+def held_out_losses(
+    tree: Nodes, class_weights: np.ndarray, strengths: np.ndarray, stopped: np.ndarray, centre: float
+) -> np.ndarray:
+    """The squared error of the tree's probabilities or means at each strength, less a constant.
+
+    `stopped` sums the held-out rows by node, as `sum_by_node` does about `centre`.
+    """
+    if tree.regression:
+        means = tree.values[:, 0] - centre
+        per_row = np.column_stack([means**2, -2 * means])
+    else:
+        rates = tree.stats * class_weights / tree.sizes(class_weights)[:, None]
+        per_row = ((rates**2).sum(axis=1, keepdims=True) - 2 * rates) * class_weights
+    stopped = stopped[:, :-1]
+    as_leaf, at_split = ((rows * per_row).sum(axis=1) for rows in (tree.sum_upwards(stopped), stopped))
+    losses = np.tile(as_leaf[tree.levels()[-1], None], len(strengths))
+    for level, nodes, kept in _cost_complexity(tree, class_weights, strengths):
+        as_split = tree.sum_children(level, losses)[1] + at_split[nodes, None]
+        losses = np.tile(as_leaf[level, None], len(strengths))
+        losses[nodes - level.start] = np.where(kept, as_split, as_leaf[nodes, None])
+    return losses[0]
+
+
+def best_of_size(tree: Nodes, class_weights: np.ndarray, max_leaves: int) -> Nodes:
+    """The subtree of least impurity among those of at most `max_leaves` leaves."""
+    if tree.n_leaves <= max_leaves:
+        return tree
+    for strength in strengths_for(tree, class_weights):  # Splits far weaker than those that fit can go.
+        smaller = prune_at(tree, class_weights, strength)
+        if smaller.n_leaves < max(_EXACT_UP_TO_LEAVES, 4 * max_leaves):
+            break
+        tree = smaller
+    gains = tree.gain_shares(class_weights)
+    # best[node][i] is the most that the node's subtree gains with i + 1 leaves; shares says how.
+    best: list[np.ndarray] = [np.zeros(1)] * len(tree)
+    shares: dict[int, list[np.ndarray]] = {}
+    for node in np.flatnonzero(tree.feature != LEAF)[::-1]:
+        combined, shares[node] = np.array([gains[node]]), []
+        for child in tree.children(node):
+            combined, share = _best_sums(combined, best[child], max_leaves)
+            shares[node].append(share)
+        best[node] = np.concatenate([[0], np.full(tree.n_children[node] - 2, -np.inf), combined])[:max_leaves]
+    splits, extra_leaves = np.zeros(len(tree), bool), {0: int(best[0].argmax())}
+    for node in range(len(tree)):
+        if extra_leaves.get(node):
+            splits[node], left = True, extra_leaves[node] - (tree.n_children[node] - 1)
+            for child, share in zip(tree.children(node)[::-1], shares[node][::-1], strict=True):
+                extra_leaves[child] = int(share[left])
+                left -= share[left]
+    return tree.subtree(splits=splits)
+
+
+def _best_sums(first: np.ndarray, second: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each n, the largest first[i] + second[j] with i + j = n, and its j."""
+    sums = np.full(min(len(first) + len(second) - 1, most), -np.inf)
+    share = np.zeros(len(sums), np.int32)
+    swap = len(second) > len(first)
+    longer, shorter = (second, first) if swap else (first, second)
+    for offset, value in enumerate(shorter[: len(sums)]):
+        tried = longer[: len(sums) - offset] + value
+        better = np.flatnonzero(tried > sums[offset : offset + len(tried)])
+        sums[offset + better], share[offset + better] = tried[better], better if swap else offset
+    return sums, share
+
+
+def _cost_complexity(
+    tree: Nodes, class_weights: np.ndarray, strengths: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Each level, its splits, and whether each split stays at each strength."""
+    gains, deepest = tree.gain_shares(class_weights), tree.levels()[-1]
+    benefits = np.zeros((deepest.stop - deepest.start, len(strengths)))
+    for level, _ in tree.levels_upwards():
+        nodes, below = tree.sum_children(level, benefits)
+        net = below + gains[nodes, None] - (tree.n_children[nodes, None] - 1) * strengths * (1 + TIE)
+        benefits = np.zeros((level.stop - level.start, len(strengths)))
+        benefits[nodes - level.start] = np.maximum(net, 0)
+        yield level, nodes, net > 0
+
+
+def _pessimistic_errors(rows: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The upper confidence limit on a leaf's errors: exact for none, Wilson's from one up."""
+    z = NormalDist().inv_cdf(1 - _CONFIDENCE)
+    rate = np.minimum((np.maximum(errors, 1) + 0.5) / rows, 1)
+    wilson = (rate + z**2 / (2 * rows) + z * np.sqrt(rate * (1 - rate) / rows + z**2 / (4 * rows**2))) / (
+        1 + z**2 / rows
+    )
+    if_none = 1 - _CONFIDENCE ** (1 / rows)
+    return rows * np.where(errors < 1, if_none + errors * (wilson - if_none), wilson)

@@ -1,0 +1,71 @@
+"""The strong and weak strata of Jing and Zhu's stratified subspaces.
+
+Each tree's strata come from its own bootstrap. Had they come from all rows, the choice of features would
+have seen the rows that are out of the bag, and the out-of-bag score would flatter the forest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from id3sql.growing.learning import learn, recipe_for
+from id3sql.growing.levels import rank_roots
+from id3sql.growing.sampling import Sample
+from id3sql.growing.subspace import Subspaces, one_stratum
+from id3sql.growing.table import TrainingTable
+from id3sql.model.nodes import importances_of
+from id3sql.options import Options
+
+# With fewer splits a feature, the plain forest cannot tell a useless feature from an unlucky one.
+_SPLITS_TO_JUDGE = 10
+
+
+def subspaces_for(
+    table: TrainingTable, options: Options, samples: Sequence[Sample], n_candidates: int
+) -> Subspaces:
+    n_features = len(table.coding.features)
+    uniform = one_stratum(len(samples), n_features, n_candidates)
+    if options.subspace == "uniform":
+        return uniform
+    unpruned = replace(options, prune="none", validation=None)
+    plain = [each.tree for each in learn(table, unpruned, samples, uniform)]
+    importances = importances_of(plain, table.class_weights, n_features)
+    judged = sum(len(tree) - tree.n_leaves for tree in plain) >= _SPLITS_TO_JUDGE * n_features
+    kept = np.flatnonzero((importances > 0) | (not judged))
+    drawn = uniform._replace(n_pool=uniform.n_pool.copy(), n_strong=uniform.n_strong.copy())
+    for tree, scores in enumerate(_dependence(table, options, samples)[:, kept]):
+        is_strong = scores >= min(scores.mean(), scores.max())
+        strong, weak = kept[is_strong], kept[~is_strong]
+        only = {"strong": strong, "weak": weak if len(weak) else strong}.get(options.subspace)
+        pool = np.concatenate([strong, weak]) if only is None else only
+        drawn.pools[tree, : len(pool)], drawn.n_pool[tree] = pool, len(pool)
+        drawn.n_strong[tree] = len(strong) if only is None else len(pool)
+        if only is None:
+            by_importance = options.subspace == "weighted" and importances.any()
+            share = importances[strong].sum() if by_importance else len(strong) / len(pool)
+            drawn.strong_share[tree] = round(share, 6)
+    return drawn
+
+
+def _dependence(table: TrainingTable, options: Options, samples: Sequence[Sample]) -> np.ndarray:
+    """By tree and feature: chi-square against the label, as a z-score that allows for its degrees of freedom."""
+    plain = Options(task=options.task, criterion="variance" if options.regression else "entropy")
+    recipe = recipe_for(table, plain, samples)
+    recipe = replace(recipe, class_weights=np.ones_like(recipe.class_weights))
+    ranked = rank_roots(table, recipe)
+    if options.regression:
+        chi2 = ranked["all_rows"] * ranked["gain"] / np.maximum(ranked["variance"], np.finfo(float).tiny)
+    else:
+        chi2 = ranked["chi2"]
+    categorical = np.array([feature.categorical for feature in recipe.features])[ranked["feature"]]
+    freedom = np.maximum(
+        np.where(categorical, ranked["n_values"] - 1, 1) * max(table.coding.n_classes - 1, 1), 1
+    )
+    spread = 2 / (9 * freedom)  # Wilson and Hilferty: the cube root of chi-square is nearly normal.
+    scores = np.zeros((len(samples), len(recipe.features)))
+    ratio = np.round(chi2 / recipe.rules.clumping / freedom, 6)
+    scores[ranked["node"], ranked["feature"]] = (np.cbrt(ratio) - 1 + spread) / np.sqrt(spread)
+    return scores

@@ -1,0 +1,7 @@
+"""The stated limits. Each has a refusal that names the remedy; docs/limits.md gives the reasons."""
+
+MAX_COLUMNS = 10_000
+MAX_CLASSES = 1_000
+MAX_CATEGORIES = 1_000_000
+MAX_NODES = 20_000_000
+MAX_BINS = 65_535

@@ -1,0 +1,224 @@
+"""Scores of predictions. Each partition keeps a tally, and only the tallies are brought together."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from id3sql.tables.columns import to_arrow, to_numpy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEAST_PROBABILITY = 1e-15
+# AUC compares probabilities to 16 significant bits, which bounds what a partition has to send.
+_KEPT_BITS = np.uint32(0xFFFFFF00)
+
+
+class Tally:
+    def __init__(self, n_classes: int, centre: float = 0.0, score_only: bool = False) -> None:
+        self.n_classes, self.centre, self.score_only = n_classes, centre, score_only
+        self.confusion = np.zeros((n_classes, n_classes))
+        self.strangers: dict[Any, np.ndarray] = {}  # Rows of `confusion` for labels that are not classes.
+        self.sums = np.zeros(5)  # The weight and the log loss; or the weight, |e|, e², y and y².
+        ranked = [] if score_only else [1] if n_classes == 2 else range(n_classes)
+        # For each class: its distinct probabilities, and the weight of the other rows and its own at each.
+        self.ranks = {label: (np.empty(0, np.uint32), np.empty((0, 2))) for label in ranked}
+        self.unseen: Counter[str] = Counter()
+        self.n_rows = self.n_left_out = 0
+
+    def add(
+        self,
+        target: np.ndarray,
+        weight: np.ndarray | None,
+        scores: np.ndarray,
+        predicted: np.ndarray,
+        strangers: Sequence[Any] = (),
+    ) -> None:
+        """A target of `n_classes + i` stands for `strangers[i]`."""
+        weight = np.ones(len(target)) if weight is None else weight
+        self.n_rows += len(target)
+        if not self.n_classes:
+            error, offset = target - predicted, target - self.centre
+            self.sums += [(weight * each).sum() for each in (1, np.abs(error), error**2, offset, offset**2)]
+            return
+        width, known = self.n_classes, target < self.n_classes
+        cells = np.bincount(
+            target.astype(np.int64) * width + predicted, weight, (width + len(strangers)) * width
+        )
+        self.confusion += cells[: width * width].reshape(width, width)
+        for label, row in zip(strangers, cells[width * width :].reshape(-1, width), strict=True):
+            if row.any():
+                self.strangers[label] = self.strangers.get(label, 0) + row
+        self.sums[0] += weight.sum()
+        if self.score_only:
+            return
+        own = scores[np.arange(len(target)), target * known] * known
+        self.sums[1] -= (weight * np.log(np.maximum(own, _LEAST_PROBABILITY))).sum()
+        for label in self.ranks:
+            keys = scores[:, label].astype(np.float32).view(np.uint32) & _KEPT_BITS
+            is_own = target == label
+            self._add_ranks(label, keys, weight * ~is_own, weight * is_own)
+
+    def merge(self, other: Tally) -> Tally:
+        self.confusion += other.confusion
+        self.sums += other.sums
+        self.unseen += other.unseen
+        self.n_rows += other.n_rows
+        self.n_left_out += other.n_left_out
+        for label, row in other.strangers.items():
+            self.strangers[label] = self.strangers.get(label, 0) + row
+        for label, (keys, weights) in other.ranks.items():
+            self._add_ranks(label, keys, *weights.T)
+        return self
+
+    @property
+    def score(self) -> float:
+        """Accuracy, or R²."""
+        weight, _, squared, total, squares = self.sums.tolist()
+        if weight == 0:
+            return math.nan
+        if self.n_classes:
+            return float(np.trace(self.confusion)) / weight
+        spread = squares - total**2 / weight
+        return 1 - squared / spread if spread > 1e-12 * squares else float(squared == 0)
+
+    def evaluation(self, classes: Sequence[Any], scope: str, fold_scores: Sequence[float] = ()) -> Evaluation:
+        weight, first, squared, total, squares = self.sums.tolist()
+        shared: dict[str, Any] = {
+            "scope": scope,
+            "n_rows": self.n_rows,
+            "n_left_out": self.n_left_out,
+            "unseen": {name: count / self.n_rows for name, count in sorted(self.unseen.items()) if count},
+            "fold_scores": tuple(fold_scores),
+        }
+        if not self.n_classes:
+            deviation = math.sqrt(max(squares / weight - (total / weight) ** 2, 0))
+            return Evaluation(
+                **shared,
+                baseline=deviation,
+                rmse=math.sqrt(squared / weight),
+                mae=first / weight,
+                r2=self.score,
+            )
+        strangers = sorted(self.strangers)
+        matrix = np.vstack([self.confusion, *(self.strangers[label] for label in strangers)])
+        areas = [
+            area for _, weights in self.ranks.values() if (area := _area_under_curve(weights)) is not None
+        ]
+        return Evaluation(
+            **shared,
+            baseline=float(matrix.sum(axis=1).max()) / weight,
+            accuracy=self.score,
+            log_loss=first / weight,
+            auc=sum(areas) / len(areas) if areas else None,
+            labels=(*classes, *strangers),
+            matrix=tuple(map(tuple, np.pad(matrix, ((0, 0), (0, len(strangers)))).tolist())),
+        )
+
+    def _add_ranks(self, label: int, keys: np.ndarray, others: np.ndarray, own: np.ndarray) -> None:
+        known, weights = self.ranks[label]
+        encoded = to_arrow(np.concatenate([known, keys])).dictionary_encode()  # Hashing beats a sort here.
+        places, distinct = to_numpy(encoded.indices), to_numpy(encoded.dictionary)
+        order = np.argsort(distinct)
+        sums = [
+            np.bincount(places, np.concatenate(pair), len(distinct))
+            for pair in zip(weights.T, (others, own), strict=True)
+        ]
+        self.ranks[label] = distinct[order], np.column_stack(sums)[order]
+
+
+def merge_tallies(partitions: Iterable[list[Tally]]) -> list[Tally]:
+    return functools.reduce(lambda first, second: list(map(Tally.merge, first, second)), partitions)
+
+
+def _area_under_curve(weights: np.ndarray) -> float | None:
+    others, own = weights.T
+    pairs = others.sum() * own.sum()
+    return float((own * (np.cumsum(others) - others / 2)).sum() / pairs) if pairs else None
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """How well a model predicts some rows. The measures of the other task are None.
+
+    `scope` says which rows: "given", "training", "holdout", "cross-validation" or "out-of-bag".
+    `baseline` is the accuracy of always giving their most frequent class, or the RMSE of giving their mean.
+    `n_left_out` counts the rows without a label; out of the bag, those that were in every bag.
+    `unseen` has, by column, the share of rows that met a value there which the model had not seen.
+    With more than two classes, `auc` is the mean over each class against the rest.
+    """
+
+    scope: str
+    n_rows: int
+    baseline: float
+    n_left_out: int = 0
+    accuracy: float | None = None
+    log_loss: float | None = None
+    auc: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+    r2: float | None = None
+    labels: tuple[Any, ...] = ()
+    matrix: tuple[tuple[float, ...], ...] = ()  # Actual label by predicted label.
+    unseen: dict[str, float] = field(default_factory=dict)
+    fold_scores: tuple[float, ...] = ()  # Each fold's accuracy or R².
+
+    @property
+    def score(self) -> float:
+        """Accuracy, or R²."""
+        return self.r2 if self.accuracy is None else self.accuracy  # type: ignore[return-value]
+
+    @property
+    def confusion(self) -> pd.DataFrame | None:
+        import pandas as pd
+
+        if not self.labels:
+            return None
+        counts = np.array(self.matrix)
+        counts = counts.astype(np.int64) if np.all(counts == np.floor(counts)) else counts
+        return pd.DataFrame(
+            counts, pd.Index(self.labels, name="actual"), pd.Index(self.labels, name="predicted")
+        )
+
+    @property
+    def precision(self) -> dict[Any, float | None]:
+        """By class; None for a class that was never predicted."""
+        return self._hit_rates(axis=0)
+
+    @property
+    def recall(self) -> dict[Any, float | None]:
+        """By class; None for a class that no row has."""
+        return self._hit_rates(axis=1)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, with the classes as text."""
+        figures = {name: value for name, value in vars(self).items() if value not in (None, ())}
+        if self.labels:
+            figures["labels"] = list(map(str, self.labels))
+            for name in ("precision", "recall"):
+                figures[name] = {str(label): rate for label, rate in getattr(self, name).items()}
+        return figures
+
+    def __repr__(self) -> str:
+        from id3sql.display.evaluation import evaluation_text
+
+        return evaluation_text(self)
+
+    def _repr_html_(self) -> str:
+        from id3sql.display.evaluation import evaluation_html
+
+        return evaluation_html(self)
+
+    def _hit_rates(self, axis: int) -> dict[Any, float | None]:
+        totals = np.array(self.matrix).sum(axis=axis).tolist() if self.labels else []
+        return {
+            label: self.matrix[place][place] / total if total else None
+            for place, (label, total) in enumerate(zip(self.labels, totals, strict=True))
+        }

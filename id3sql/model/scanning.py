@@ -1,0 +1,87 @@
+"""Passing a labelled table through a model, where the table lives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from id3sql.engines.base import Blocks, Engine
+from id3sql.model.metrics import Tally
+from id3sql.model.prediction import Predictor
+from id3sql.model.routing import Router
+from id3sql.tables.bins import Feature
+from id3sql.tables.coding import Rows
+from id3sql.tables.columns import Categories, require_columns, to_python
+from id3sql.tables.layout import Block, Layout, labelled_blocks, weight_column
+
+
+class Labelled(NamedTuple):
+    rows: Rows
+    strangers: list[Any]  # The labels that are no class of the model; see `Tally.add`.
+    n_unlabelled: int
+
+
+def labelled_rows(engine: Engine, source: Any, router: Router, label: Feature, weight: str | None) -> Blocks:
+    require_columns([feature.name for feature in router.features], source.names, "which the model splits on")
+    require_columns([label.name], source.names, "the label")
+    columns = tuple(feature.column for feature in router.features)
+    layout = Layout(columns, label.column, weight_column(weight, source.names, source.type_of))
+    blocks = engine.scan(source, layout.columns).map(functools.partial(labelled_blocks, layout))
+    return blocks.map(functools.partial(_encode, router, label))
+
+
+def tally_rows(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[list[Tally]]:
+    tally = Tally(len(predictor.class_weights), centre=predictor.values[0, 0])
+    for rows, strangers, n_unlabelled in blocks:
+        predictor.tally(rows, tally, strangers)
+        tally.n_left_out += n_unlabelled
+    yield [tally]
+
+
+def sum_by_node(
+    router: Router,
+    roots: Sequence[int],
+    n_classes: int,
+    centre: float,
+    pickers: Sequence[Callable[[Rows], np.ndarray]] | None,
+    blocks: Iterable[Rows],
+) -> Iterator[np.ndarray]:
+    """By the node where they stop: the rows of each class, then of no class; or the weight, and the sum and
+    the sum of squares about `centre`. `pickers` choose the rows for each tree."""
+    sums = np.zeros((len(router.steps), n_classes + 1 if n_classes else 3))
+    for block in blocks:
+        for tree, root in enumerate(roots):
+            rows = block if pickers is None else block.take(pickers[tree](block))
+            stops = router.walk(rows.codes, root, n_trees=len(roots)).astype(np.int64) - root
+            weight = np.ones(rows.size) if rows.weight is None else rows.weight
+            if n_classes:
+                counts = np.bincount(stops * (n_classes + 1) + np.minimum(rows.target, n_classes), weight)
+                sums[root:].reshape(-1)[: len(counts)] += counts
+                continue
+            for power in range(3):
+                moment = np.bincount(stops, weight * (rows.target - centre) ** power)
+                sums[root : root + len(moment), power] += moment
+    yield sums
+
+
+def rows_only(blocks: Iterable[Labelled]) -> Iterator[Rows]:
+    return (block.rows for block in blocks)
+
+
+def _encode(router: Router, label: Feature, blocks: Iterable[Block]) -> Iterator[Labelled]:
+    for block in blocks:
+        target, strangers = block.label, []
+        if isinstance(target, Categories):
+            classes = label.category_codes(target.values) - 1
+            unknown = np.flatnonzero(classes == len(label.values))
+            strangers = [to_python(target.values[place - 1].as_py(), label.type) for place in unknown]
+            classes[unknown] += np.arange(len(unknown))
+            target = classes.take(target.indices)
+        yield Labelled(
+            Rows(router.encode(block.features, block.n_rows), target, block.weight),
+            strangers,
+            block.n_unlabelled,
+        )

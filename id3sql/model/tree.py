@@ -1,0 +1,209 @@
+"""A fitted tree, and the `TreeNode`s that are made from its arrays on demand."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import InitVar, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from id3sql.engines.opening import is_spark
+from id3sql.errors import Id3SqlError
+from id3sql.model.base import Model
+from id3sql.model.conditions import Condition, condition_into, merged
+from id3sql.model.metrics import Evaluation
+from id3sql.model.nodes import LEAF, VARIANCE, Nodes
+from id3sql.model.prediction import decide
+from id3sql.model.routing import Router
+from id3sql.model.scanning import rows_only, sum_by_node
+from id3sql.tables.columns import require_columns
+from id3sql.tables.sources import batch_cells, local_source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from id3sql.display.work import WorkedSteps
+
+
+@dataclass(frozen=True)
+class TreeNode:
+    """`feature` is None on a leaf, and `condition`, the test that leads here, is None on the root.
+
+    `counts` has the training rows of each class, and is empty for regression. Ids are breadth first.
+    """
+
+    id: int
+    feature: str | None
+    gain: float
+    n_rows: int | float
+    counts: dict[Any, int | float] = field(hash=False)
+    prediction: Any
+    condition: Condition | None
+    children: tuple[TreeNode, ...] = field(init=False, repr=False, hash=False)
+    model: InitVar[TreeModel]
+
+    def __post_init__(self, model: TreeModel) -> None:
+        object.__setattr__(self, "_model", model)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "children":
+            raise AttributeError(name)
+        object.__setattr__(self, name, tuple(map(self._model.node, self._model.nodes.children(self.id))))
+        return self.children
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.feature is None
+
+    def filter(self, data: Any) -> Any:
+        """The rows of a table that reach this node."""
+        return self._model.rows_reaching(self.id, data)
+
+
+@dataclass(eq=False, repr=False)
+class TreeModel(Model):
+    is_forest = False
+
+    in_forest: bool = (
+        False  # Its counts are then those of a bootstrap, and its nodes tried only some features.
+    )
+
+    @property
+    def nodes(self) -> Nodes:
+        return self.nodes_by_tree[0]
+
+    @property
+    def root(self) -> TreeNode:
+        return self.node(0)
+
+    @property
+    def n_leaves(self) -> int:
+        return self.nodes.n_leaves
+
+    @property
+    def depth(self) -> int:
+        return len(self.nodes.levels()) - 1
+
+    @functools.cached_property
+    def parents(self) -> np.ndarray:
+        return self.nodes.parents()
+
+    @functools.cached_property
+    def node_predictions(self) -> np.ndarray:
+        """For each node the index of its class, or its value."""
+        return decide(self.nodes.values, self.class_weights)
+
+    @functools.cached_property
+    def training_score(self) -> float:
+        """The accuracy, or R², on the training rows. It flatters the tree; `held_out` does not."""
+        nodes, leaves = self.nodes, np.flatnonzero(self.nodes.feature == LEAF)
+        if self.classes:
+            return float(nodes.stats[leaves, self.node_predictions[leaves]].sum() / nodes.rows[0])
+        spread = nodes.stats[:, VARIANCE] * nodes.rows
+        return float(1 - spread[leaves].sum() / spread[0]) if spread[0] else 1.0
+
+    def node(self, node: int | TreeNode) -> TreeNode:
+        place, nodes = node.id if isinstance(node, TreeNode) else node, self.nodes
+        if not isinstance(place, int | np.integer) or not 0 <= place < len(nodes):
+            raise Id3SqlError(f"There is no node {place!r}: this tree's ids run from 0 to {len(nodes) - 1}.")
+        feature, predicted = nodes.feature[place], self.node_predictions[place].item()
+        return TreeNode(
+            id=int(place),
+            feature=None if feature == LEAF else self.features[feature].name,
+            gain=float(nodes.gain[place]),
+            n_rows=_count(nodes.rows[place]),
+            counts=dict(zip(self.classes, map(_count, nodes.stats[place]), strict=False)),
+            prediction=self.classes[predicted] if self.classes else predicted,
+            condition=self.condition(place),
+            model=self,
+        )
+
+    def condition(self, node: int) -> Condition | None:
+        return condition_into(self.features, self.nodes, self.parents[node], node) if node else None
+
+    def path(self, node: int) -> list[int]:
+        """The ids from the root down to a node."""
+        path = [int(node)]
+        while path[-1]:
+            path.append(int(self.parents[path[-1]]))
+        return path[::-1]
+
+    def rule(self, node: int) -> str:
+        """The conditions that lead to a node, merged to one for each column."""
+        return " and ".join(map(str, merged(map(self._known_condition, self.path(node)[1:])))) or "all rows"
+
+    def evaluate(self, data: Any, weight: str | None = None) -> Evaluation:
+        found = super().evaluate(data, weight)
+        totals = [sum(row) for row in found.matrix] if self.classes else self.nodes.stats[0]
+        same_size = found.n_rows == self.summary.n_rows and len(totals) == self.nodes.stats.shape[1]
+        if same_size and np.allclose(
+            [*totals, found.score], [*self.nodes.stats[0], self.training_score], rtol=1e-7
+        ):
+            return replace(found, scope="training")
+        return found
+
+    def sums_by_node(self, data: Any) -> np.ndarray:
+        """For a labelled table, `sum_by_node` of the rows that stop at each node, about the root's value."""
+        router, centre = self.predictor.router, self.nodes.values[0, 0]
+        with self.open_labelled(data) as (engine, rows):
+            count = functools.partial(sum_by_node, router, [0], len(self.classes), centre, None)
+            sums = engine.reduce(rows.map(rows_only).map(count), sum)
+        if sums is None or not sums.any():
+            raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to count.")
+        return sums
+
+    def rows_reaching(self, node: int, data: Any) -> Any:
+        if is_spark(data):
+            from id3sql.engines.spark.case import filter_on_spark
+
+            return filter_on_spark(self, node, data)
+        on_path = np.zeros(len(self.nodes), bool)
+        on_path[self.path(node)[:-1]] = True
+        router = Router.for_new_rows(self.features, self.nodes.subtree(splits=on_path))
+        wanted = np.flatnonzero(self.nodes.reachable(splits=on_path) == node)[0]
+        columns = [feature.column for feature in router.features]
+        source = local_source(data, types={column.name: column.type for column in columns})
+        require_columns([column.name for column in columns], source.names, "which the path to the node tests")
+        reached = source.map(
+            lambda batch: router.walk(router.encode(batch_cells(batch, columns), batch.num_rows)) == wanted,
+            [column.name for column in columns],
+        )
+        return source.where(np.concatenate([np.empty(0, bool), *reached]))
+
+    def rules(self, data: Any = None, *, positive: Any = None) -> pd.DataFrame:
+        """A row for each leaf. With `data`, counted on those rows; with `positive`, ranked by that class."""
+        from id3sql.display.rules import rules_table
+
+        return rules_table(self, data, positive)
+
+    def gain_query(self, node: int | TreeNode = 0, table: str = "t", dialect: str = "spark") -> str:
+        """A query over the user's own table that returns the node's gain table."""
+        from id3sql.queries.gain import gain_query
+
+        return gain_query(self, self.node(node).id, table, dialect)
+
+    def show_work(self, data: Any, max_nodes: int = 7) -> WorkedSteps:
+        """The arithmetic behind the upper nodes, from the training table."""
+        from id3sql.display.work import worked_steps
+
+        return worked_steps(self, data, max_nodes)
+
+    def to_svg(self, max_nodes: int | None = None) -> str:
+        """A picture of the tree, or of its top if it has more than `max_nodes` (by default, what is legible)."""
+        from id3sql.display.svg import tree_svg
+
+        return tree_svg(self, max_nodes)
+
+    def to_dot(self, max_nodes: int | None = None) -> str:
+        from id3sql.display.dot import tree_dot
+
+        return tree_dot(self, max_nodes)
+
+    @functools.cached_property
+    def _known_condition(self) -> Any:
+        return functools.lru_cache(maxsize=2**16)(self.condition)
+
+
+def _count(rows: np.floating) -> int | float:
+    return int(rows) if rows == int(rows) else float(rows)

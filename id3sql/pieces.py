@@ -1,0 +1,76 @@
+"""The SQL step's pieces, for those who want to take a step by hand."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from id3sql.engines.base import Blocks
+from id3sql.engines.opening import is_spark, open_table
+from id3sql.errors import Id3SqlError, suggestion
+from id3sql.fitting import open_training_table
+from id3sql.growing.learning import recipe_for
+from id3sql.growing.levels import rank_roots
+from id3sql.growing.rules import TIE
+from id3sql.growing.sampling import Sample
+from id3sql.options import Options, checked_options
+from id3sql.queries.step import melt_counts_statement
+from id3sql.tables.layout import plan_layout
+
+_MEASURES = ("entropy", "conditional_entropy", "gain", "gain_ratio", "gini_gain", "chi2")
+_RANK_OPTIONS = ("features", "exclude", "categorical", "weight", "max_bins", "progress", "memory_limit")
+
+
+def rank_features(data: Any, label: str, **options: Any) -> Any:
+    """A row for each feature, best first: entropy, conditional_entropy, gain, gain_ratio, gini_gain and chi2.
+
+    A number is measured at its threshold of largest gain. The first row is the split that ID3 would make, so
+    a column of many values is placed by the part of its gain that chance does not explain.
+    """
+    settings = _options("rank_features", options, _RANK_OPTIONS)
+    with open_training_table(data, label, settings) as table:
+        table.encode(keyed=False)
+        ranked = rank_roots(table, recipe_for(table, settings, [Sample()]))
+    merit, tie = np.empty(len(ranked["feature"])), TIE * ranked["entropy"][0]
+    merit[ranked["feature"]] = ranked["merit"]
+    order = []
+    for _ in merit.copy():
+        order.append(int((merit >= merit.max() - tie).argmax()))
+        merit[order[-1]] = -np.inf
+    rows = np.argsort(ranked["feature"])[order]
+    measures = {name: np.maximum(ranked[name][rows], 0) for name in _MEASURES}
+    return table.source.like(
+        pa.table({"feature": [table.coding.features[each].name for each in order], **measures})
+    )
+
+
+def melt_counts(data: Any, label: str, **options: Any) -> Any:
+    """The rows of each label, feature and value. Values are text, so that all features share one column."""
+    settings, label = _options("melt_counts", options, ("features", "exclude")), str(label)
+    with open_table(data, label=label, ignored=settings.exclude, used=settings.features) as (engine, source):
+        layout = plan_layout(source.names, source.type_of, label, settings)
+        names = [column.name for column in layout.features]
+        if is_spark(data):
+            return source.melt_counts(layout)
+        schema = pa.schema(
+            (f"c{place}", source.plain_type(name)) for place, name in enumerate([*names, label])
+        )
+        batches = Blocks(
+            batch
+            for part in source.read([*names, label])
+            for batch in pa.table(part.columns, names=schema.names).cast(schema).to_batches()
+        )
+        floats = [column.type == "float" for column in (*layout.features, layout.label)]
+        counts = engine.query(
+            batches, schema, lambda _, table, __: melt_counts_statement(table, floats), "count the values"
+        )
+        return source.like(counts.set_column(1, "feature", pa.array(names).take(counts["feature"])))
+
+
+def _options(function: str, given: dict[str, Any], allowed: tuple[str, ...]) -> Options:
+    for name, value in given.items():
+        if name not in allowed and value is not None:
+            raise Id3SqlError(f"{function} has no option {name!r}. {suggestion(name, allowed)}")
+    return checked_options(given)

@@ -1,0 +1,110 @@
+"""The statements that training runs: melt, score (score.py), then choose or rank.
+
+They read the rows of the open nodes: `node`, `codes` (an array with a code for each candidate feature),
+and `label` or else `target` and its node's `centre`; with `weight` and, in a forest, `features`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from id3sql.queries.dialects import Cte, statement
+from id3sql.queries.score import Scoring, score_ctes
+
+
+def counts_cte(keys: list[str], source: str, regression: bool, weighted: bool, records: bool = False) -> Cte:
+    """The GROUP BY at the heart of the step; `source` has a row for each cell of the table."""
+    weight = "weight * " if weighted else ""
+    keys = keys if regression else ["label", *keys]
+    select = [", ".join(keys), "sum(weight) AS n" if weighted else "CAST(count(*) AS DOUBLE) AS n"]
+    if regression:
+        select += [f"sum({weight}(target - centre)) AS total"]
+        select += [f"sum({weight}(target - centre) * (target - centre)) AS squares"]
+        select += ["min(target) AS lowest", "max(target) AS highest"]
+    if records:
+        select.append("count(*) AS records")
+    return Cte("counts", "Count the melted rows", select, f"{source}\nGROUP BY {', '.join(keys)}")
+
+
+def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int | None) -> list[Cte]:
+    """`n_codes` is the length of `codes` if that is the same in all rows."""
+    dialect, drawn = spec.dialect, "features" in columns
+    feature = dialect.element.format(array="features", place="place") if drawn else "place"
+    passed = [name for name in columns if name not in ("codes", "features")]
+    source = dialect.unnest_with_place.format(
+        table=table, array="codes", place="place", value="value", length=n_codes or "len(codes)"
+    )
+    select = [*passed, f"{feature} AS feature", *(["place AS priority"] if drawn else []), "value"]
+    keys = ["node", "feature", *(["priority"] if drawn else []), "value"]
+    counts = counts_cte(
+        keys, "melted", not spec.rules.n_classes, "weight" in columns, "records" in spec.carried
+    )
+    if not drawn:  # Ties go to the earliest column.
+        counts = Cte(counts.name, counts.comment, [*counts.select, "feature AS priority"], counts.source)
+    return [
+        Cte(
+            "melted",
+            "Melt: a row for each cell, with its feature's number and its value's code",
+            select,
+            source,
+        ),
+        counts,
+    ]
+
+
+def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
+    """The values of each node's best feature; of a node with no split, one row for its totals."""
+    winner = f"min(CASE WHEN merit >= best_merit - {spec.tie} THEN priority END) OVER {spec.over()} AS winner"
+    ctes = [
+        *melt,
+        *score_ctes(spec),
+        Cte(
+            "leaders",
+            "The best score of each node",
+            ["*", f"max(merit) OVER {spec.over()} AS best_merit"],
+            "scored",
+        ),
+        Cte("winners", "Of the features that tie for it, the first", ["*", winner], "leaders"),
+    ]
+    columns = ["node", "winner IS NOT NULL AS splits", "feature", "value", "chosen", spec.impurity, "gain"]
+    columns += ["goes_right"] if spec.has_cuts else []
+    columns += [f"{side}_{name}" for side in ("n", "all") for name in spec.sums]
+    columns += [
+        *spec.carried,
+        *([] if spec.rules.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]),
+    ]
+    return statement(
+        ctes,
+        f"SELECT {', '.join(columns)}\nFROM winners\n"
+        "WHERE priority = winner OR (winner IS NULL AND priority = 0 AND chosen)",
+    )
+
+
+def rank_statement(spec: Scoring, melt: list[Cte]) -> str:
+    """Every measure of every feature at each node."""
+    impurity = spec.impurity
+    measures = {
+        f"conditional_{impurity}": impurity,
+        "gain": "0",
+        "merit": "0",
+        **({"gini_gain": "0", "chi2": "0"} if spec.rules.n_classes else {}),
+    }
+    columns = ["node", "feature", "n_values", "all_rows", impurity]
+    columns += [
+        f"CASE WHEN gain IS NULL THEN {none} ELSE coalesce({name}, 0) END AS {name}"
+        for name, none in measures.items()
+    ]
+    columns.append("coalesce(gain / nullif(split_info, 0), 0) AS gain_ratio")
+    select = ",\n  ".join(columns)
+    return statement([*melt, *score_ctes(spec)], f"SELECT {select}\nFROM scored\nWHERE chosen")
+
+
+def melt_counts_statement(table: str, floats: list[bool]) -> str:
+    """For DuckDB, over raw columns c0, c1 ..., the last being the label. `floats` marks those with NaN."""
+    *cells, label = (f"nullif(c{place}, 'NaN')" if nan else f"c{place}" for place, nan in enumerate(floats))
+    values = ", ".join(f"CAST({cell} AS VARCHAR)" for cell in cells)
+    select = [f"{label} AS label", f"unnest(range({len(cells)})) AS feature", f"unnest([{values}]) AS value"]
+    return statement(
+        [Cte("melted", "Melt: a row for each cell", select, f"{table}\nWHERE {label} IS NOT NULL")],
+        "SELECT label, feature, value, count(*) AS count FROM melted GROUP BY ALL ORDER BY feature, value, label",
+    )

@@ -1,0 +1,186 @@
+"""Features, their bins and their codes.
+
+Code 0 is a missing cell. A category's code is its place in sort order, from 1, and one past the last
+is a value never seen. A number's code is 1 plus the count of edges below it.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from id3sql.compiling import compiled
+from id3sql.errors import Id3SqlError, suggestion
+from id3sql.tables.columns import (
+    MISSING_INTEGER,
+    TIME_TYPES,
+    Categories,
+    Cells,
+    Column,
+    as_floats,
+    is_missing,
+    to_numpy,
+    to_python,
+)
+
+_TAIL_CUTS = 4
+_COMPILE_FROM_ROWS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """A column as a model knows it: `categories` in sort order, or else the `edges` of its bins.
+
+    With `exact`, the edges are the column's distinct values; otherwise they are cuts between them. They
+    are int64 for dates, timestamps and integers too large for a float, and float64 for other numbers.
+    """
+
+    name: str
+    type: str
+    categories: pa.Array | None = None
+    edges: np.ndarray = None  # type: ignore[assignment]
+    exact: bool = True
+    has_missing: bool = False
+
+    @property
+    def categorical(self) -> bool:
+        return self.categories is not None
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.type, self.categorical)
+
+    @property
+    def n_codes(self) -> int:
+        """How many codes the training rows can have, the missing one included."""
+        if self.categories is not None:
+            return len(self.categories) + 1
+        return len(self.edges) + (1 if self.exact else 2)
+
+    @functools.cached_property
+    def values(self) -> tuple[Any, ...]:
+        """The categories as Python values; code c is `values[c - 1]`."""
+        stored = [] if self.categories is None else self.categories.to_pylist()
+        return tuple(to_python(value, self.type) for value in stored)
+
+    def index_of(self, label: Any, option: str) -> int:
+        """The place of a class that is given by its value or, as on the command line, by its text."""
+        texts = [str(each) for each in self.values]
+        if label in self.values:
+            return self.values.index(label)
+        if str(label) in texts:
+            return texts.index(str(label))
+        raise Id3SqlError(f"{option} names {label!r}, which is not a class. {suggestion(str(label), texts)}")
+
+    def thresholds(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The middle of each gap between two codes. A high code of 0 sets the missing against the rest."""
+        upper = np.maximum(high, low + 1)
+        last = len(self.edges) - 1
+        if last < 0 or (self.exact and last == 0):
+            return np.full(len(low), beyond_all(self.edges.dtype))
+        if self.exact:
+            middles = tidy_middles(self.edges[low - 1], self.edges[np.minimum(upper - 1, last)], self.type)
+        else:
+            middles = self.edges[np.minimum((low + upper - 3) // 2, last)]
+        return np.where(high == 0, beyond_all(self.edges.dtype), middles)
+
+    def encode(self, cells: Cells, out: np.ndarray) -> None:
+        if isinstance(cells, Categories):
+            np.take(self.category_codes(cells.values).astype(out.dtype), cells.indices, out=out, mode="clip")
+            return
+        edges = self.edges
+        if cells.dtype != edges.dtype:
+            cells, edges = as_floats(cells), edges.astype(np.float64)
+        if len(cells) < _COMPILE_FROM_ROWS or len(edges) == 0:
+            out[:] = np.where(is_missing(cells), 0, np.searchsorted(edges, cells) + 1)
+        else:
+            padded = np.full(1 << len(edges).bit_length(), beyond_all(edges.dtype))
+            padded[: len(edges)] = edges
+            cells = np.ascontiguousarray(cells).view()
+            cells.flags.writeable = False  # Numba would compile once for each kind of array.
+            compiled(_bisect)(cells, padded, np.nan if edges.dtype.kind == "f" else MISSING_INTEGER, out)
+
+    def category_codes(self, values: pa.Array) -> np.ndarray:
+        """The code of a missing cell, then of each of `values`."""
+        assert self.categories is not None
+        known = self.categories
+        if values.type != known.type:  # Integers that have become floats, or the reverse.
+            values, known = values.cast(pa.float64(), safe=False), known.cast(pa.float64(), safe=False)
+        places = to_numpy(pc.index_in(values, value_set=known), missing=len(known))
+        return np.concatenate([[0], places + 1])
+
+
+def _bisect(cells: np.ndarray, edges: np.ndarray, missing: Any, out: np.ndarray) -> None:
+    """`np.searchsorted` without branches, which is ten times faster on unsorted cells."""
+    for start in range(0, len(cells), 512):
+        values, places = cells[start : start + 512], out[start : start + 512]
+        places[:] = 0
+        step = len(edges) >> 1
+        while step:
+            for row in range(len(values)):
+                places[row] += step * (edges[np.uint32(places[row] + step - 1)] < values[row])
+            step >>= 1
+        for row in range(len(values)):
+            places[row] = (places[row] + 1) * ((values[row] == values[row]) & (values[row] != missing))
+
+
+def encode_columns(features: list[Feature], columns: list[Cells], n_rows: int, n_codes: int) -> np.ndarray:
+    """The codes, a row of the matrix for each feature."""
+    codes = np.empty((len(features), n_rows), code_type(n_codes))
+    for feature, cells, out in zip(features, columns, codes, strict=True):
+        feature.encode(cells, out)
+    return codes
+
+
+def code_type(n_codes: int) -> np.dtype:
+    return np.min_scalar_type(n_codes - 1)
+
+
+def beyond_all(dtype: np.dtype) -> Any:
+    """The threshold that every value passes."""
+    return np.inf if dtype.kind == "f" else np.iinfo(np.int64).max
+
+
+def tidy_middles(low: np.ndarray, high: np.ndarray, kind: str) -> np.ndarray:
+    """For each gap a value t with low <= t < high: its middle, less the digits that are only noise."""
+    if low.dtype.kind == "i":
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        on_the_second = middle - middle % 1_000_000
+        return np.where((on_the_second >= low) & kind.startswith("timestamp"), on_the_second, middle)
+    with np.errstate(all="ignore"):
+        middle = low / 2 + high / 2
+        digits = 4 - np.floor(np.log10(high - low))
+        scale = 10.0 ** np.abs(digits)
+        tidy = np.where(digits >= 0, np.round(middle * scale) / scale, np.round(middle / scale) * scale)
+        chosen = np.where(np.isfinite(low), low, np.where(np.isfinite(high), np.nextafter(high, low), 0.0))
+    for better in (middle, tidy):
+        chosen = np.where(np.isfinite(better) & (low <= better) & (better < high), better, chosen)
+    return chosen + 0.0
+
+
+def edge_values(values: np.ndarray, kind: str, largest: float) -> np.ndarray:
+    """Sorted values in the type of their feature's edges; `largest` is the column's largest magnitude."""
+    return values if kind in TIME_TYPES or largest >= 2**52 else values.astype(np.float64)
+
+
+def equal_frequency_cuts(values: np.ndarray, counts: np.ndarray, max_bins: int, kind: str) -> np.ndarray:
+    """At most `max_bins - 1` cuts between sorted distinct values, a few of them in the far tails."""
+    if len(values) <= max_bins:
+        return tidy_middles(values[:-1], values[1:], kind)
+    n_tail = _TAIL_CUTS if max_bins >= 64 else 0
+    # A frequent value gets a bin of its own, and leaves the other bins to the other values.
+    heavy = np.flatnonzero(counts >= 4 * counts.sum() / max_bins)
+    rest = counts.astype(np.float64)
+    rest[heavy] = 0
+    running = np.cumsum(rest)
+    n_bins = max_bins - 2 * n_tail - 2 * len(heavy)
+    tails = 3.0 ** -np.arange(1, n_tail + 1) / n_bins
+    shares = np.concatenate([np.arange(1, n_bins) / n_bins, tails, 1 - tails])
+    after = np.concatenate([np.searchsorted(running, shares * running[-1]), heavy - 1, heavy])
+    after = np.unique(np.clip(after, 0, len(values) - 2))
+    return tidy_middles(values[after], values[after + 1], kind)

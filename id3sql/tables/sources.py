@@ -1,0 +1,183 @@
+"""Tables that live in this process or in a file: reading them, and answering in their own kind."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from id3sql.errors import Id3SqlError
+from id3sql.tables.columns import Cells, Column, column_type, require_type, to_cells, unsupported
+from id3sql.tables.files import File, open_file
+
+_BLOCK_ROWS = 250_000
+_BLOCK_CELLS = 8_000_000
+
+
+def block_rows(n_columns: int) -> int:
+    return max(1000, min(_BLOCK_ROWS, _BLOCK_CELLS // max(n_columns, 1)))
+
+
+def library_of(data: Any) -> str:
+    """The package that a table's class comes from, found without importing any."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    return next((name for name in ("pyspark", "pandas", "polars", "pyarrow") if name in packages), "")
+
+
+class LocalSource:
+    """An Arrow table; the base of the other local sources."""
+
+    names: list[str]
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        self.names = table.column_names
+
+    def arrow_type(self, name: str) -> pa.DataType:
+        return self.table.schema.field(name).type
+
+    def plain_type(self, name: str) -> pa.DataType:
+        """A column's type without any dictionary encoding, and with one type for all text."""
+        arrow = self.arrow_type(name)
+        plain = arrow.value_type if pa.types.is_dictionary(arrow) else arrow
+        return pa.string() if self.type_of(name) == "text" else plain
+
+    def type_of(self, name: str) -> str:
+        return column_type(name, self.arrow_type(name))
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.Table | pa.RecordBatch]:
+        return _slices(self.table.select(names))
+
+    def map(self, function: Callable[[Any], Any], names: Sequence[str]) -> list[Any]:
+        """A function's result for each batch of some columns, in order."""
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            return list(threads.map(function, self.read(names)))
+
+    def whole(self) -> Any:
+        return self.table
+
+    def with_columns(self, added: pa.Table) -> Any:
+        table = self.whole()
+        for name, column in zip(added.column_names, added.columns, strict=True):
+            table = table.append_column(name, column)
+        return table
+
+    def where(self, kept: np.ndarray) -> Any:
+        return self.whole().filter(kept)
+
+    def like(self, result: pa.Table) -> Any:
+        return result
+
+
+class PandasSource(LocalSource):
+    """Columns are converted as they are needed, so that those of no use may hold anything."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.names = [str(name) for name in frame.columns]
+        self._places = {name: place for place, name in enumerate(self.names)}
+        self._arrays: dict[str, pa.Array] = {}
+
+    def arrow_type(self, name: str) -> pa.DataType:
+        return self._array(name).type
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        arrays = [self._array(name) for name in names] or [pa.nulls(len(self.frame))]
+        return _slices(pa.table(arrays, names=list(names) or [""]))
+
+    def whole(self) -> Any:
+        return self.frame
+
+    def with_columns(self, added: pa.Table) -> Any:
+        frame = self.whole().copy(deep=False)
+        for name, column in zip(added.column_names, added.columns, strict=True):
+            frame[name] = column.to_pandas().array
+        return frame
+
+    def where(self, kept: np.ndarray) -> Any:
+        return self.whole()[kept]
+
+    def like(self, result: pa.Table) -> Any:
+        return result.to_pandas()
+
+    def _array(self, name: str) -> pa.Array:
+        if name not in self._arrays:
+            try:
+                self._arrays[name] = pa.array(self.frame.iloc[:, self._places[name]], from_pandas=True)
+            except (pa.ArrowException, OverflowError, TypeError) as error:
+                raise unsupported(name, f"values of mixed or unknown types ({error.args[0]})") from error
+        return self._arrays[name]
+
+
+class PolarsSource(LocalSource):
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame.lazy().collect()
+        super().__init__(self.frame.to_arrow())
+
+    def whole(self) -> Any:
+        return self.frame
+
+    def with_columns(self, added: pa.Table) -> Any:
+        return self.frame.hstack(self.like(added))
+
+    def like(self, result: pa.Table) -> Any:
+        import polars
+
+        return polars.from_arrow(result)
+
+
+class FileSource(PandasSource):
+    def __init__(self, file: File, **hints: Any) -> None:
+        self.file = open_file(file, **hints)
+        self.names = self.file.schema.names
+
+    def arrow_type(self, name: str) -> pa.DataType:
+        return self.file.schema.field(name).type
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self.file.batches(names)
+
+    def whole(self) -> Any:
+        tables = [pa.Table.from_batches([batch]) for batch in self.file.batches(self.names)]
+        table = pa.concat_tables(tables) if tables else self.file.schema.empty_table()
+        plain = [
+            each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in table
+        ]
+        return pa.table(plain, names=self.names).to_pandas()
+
+
+def local_source(data: Any, **file_hints: Any) -> LocalSource:
+    """`file_hints` are those of `open_file`."""
+    if isinstance(data, str | os.PathLike | File):
+        return FileSource(data if isinstance(data, File) else File(data), **file_hints)
+    library, is_table = library_of(data), hasattr(type(data), "columns")
+    if library == "pandas" and is_table:
+        return PandasSource(data)
+    if library == "polars" and is_table:
+        return PolarsSource(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return LocalSource(pa.table(data))
+    if isinstance(data, Mapping):
+        raise Id3SqlError("data is a dict. Make a table of it first, with pandas.DataFrame(data).")
+    raise Id3SqlError(
+        f"data must be a Spark, pandas or Polars DataFrame, an Arrow table or a path, not {type(data).__name__}."
+    )
+
+
+def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> list[Cells]:
+    """The cells of `columns`, whose types the batch must still have."""
+    arrays = [batch.column(column.name) for column in columns]
+    for array, column in zip(arrays, columns, strict=True):
+        if array.null_count < len(array):
+            require_type(column, column_type(column.name, array.type))
+    return [to_cells(array, column) for array, column in zip(arrays, columns, strict=True)]
+
+
+def _slices(table: pa.Table) -> Iterator[pa.Table]:
+    most = block_rows(table.num_columns)
+    size = -(-table.num_rows // max(1, -(-table.num_rows // most)))
+    return (table.slice(start, size) for start in range(0, table.num_rows, size or 1))
