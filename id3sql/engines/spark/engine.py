@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,7 +28,8 @@ from id3sql.errors import Id3SqlError, source_changed
 from id3sql.queries.dialects import SPARK
 from id3sql.tables.columns import STORAGE, Column, to_cells
 
-_slots_of: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_RECOUNT_SECONDS = 60  # A cluster may scale between fits.
+_slots_of: weakref.WeakKeyDictionary[Any, tuple[float, int]] = weakref.WeakKeyDictionary()
 
 
 class SparkEngine(Engine):
@@ -47,10 +50,13 @@ class SparkEngine(Engine):
     def slots(self) -> int:
         if self._on_driver:
             return 1
-        if self.session not in _slots_of:  # A range has as many partitions as the cluster has cores.
-            partitions = self.session.range(2**16).selectExpr("max(spark_partition_id()) + 1")
-            _slots_of[self.session] = partitions.first()[0]
-        return _slots_of[self.session]
+        counted_at, slots = _slots_of.get(self.session, (-math.inf, 1))
+        if time.monotonic() - counted_at > _RECOUNT_SECONDS:
+            # A range has as many partitions as the cluster has cores.
+            last = self.session.range(2**16).selectExpr("spark_partition_id()").tail(1)
+            slots = last[0][0] + 1
+            _slots_of[self.session] = time.monotonic(), slots
+        return slots
 
     @property
     def holds_rows_here(self) -> bool:
