@@ -216,8 +216,9 @@ def _branches(spec: Scoring, source: str) -> list[Cte]:
         return [Cte("branches", "Values with too few rows share one branch", select, source)]
     order = spec.over("feature", "layout", order="pos, value")
     # The missing cells that come first in a number's layout 1 are not a step of their own.
-    lead_in = f" - {spec.by_kind('layout', '0')}" if spec.places_missing else ""
-    select += [f"row_number() OVER o{lead_in} AS step", "lead(pos) OVER o AS next_pos"]
+    step = "row_number() OVER o"
+    step = f"({step}) - {spec.by_kind('layout', '0')}" if spec.places_missing else step
+    select += [f"{step} AS step", "lead(pos) OVER o AS next_pos"]
     source += f"\nWINDOW o AS {order},\n  r AS {order[:-1]} {RUNNING})"
     right = ["*", *(f"all_{name} - in_{name} AS out_{name}" for name in spec.sums)]
     return [
