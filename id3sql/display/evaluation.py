@@ -1,0 +1,93 @@
+"""An evaluation, with the rows that it was made on and the baseline that it has to beat."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from id3sql.display.document import Block, Lines, Table, as_html, as_text, facts, fragment
+from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
+
+if TYPE_CHECKING:
+    from id3sql.model.metrics import Evaluation
+
+_MOST_CLASSES_IN_MATRIX = 20
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    return as_text(evaluation_blocks(evaluation))
+
+
+def evaluation_html(evaluation: Evaluation) -> str:
+    return fragment(as_html(evaluation_blocks(evaluation)))
+
+
+def evaluation_blocks(evaluation: Evaluation) -> list[Block]:
+    blocks: list[Block] = [facts([*_rows_scored(evaluation), *_measures(evaluation)])]
+    if evaluation.labels:
+        blocks += _by_class(evaluation)
+    if evaluation.unseen:
+        shares = sorted(evaluation.unseen.items(), key=lambda pair: -pair[1])
+        blocks.append(Lines("Rows that met a value which their node had not seen in training:"))
+        blocks.append(Table(("column", "rows"), [(name, percent(share)) for name, share in shares]))
+    return blocks
+
+
+def scope_words(evaluation: Evaluation) -> str:
+    rows = counted(evaluation.n_rows, "row")
+    return {
+        "given": rows,
+        "training": f"the training table, {rows}",
+        "holdout": f"a holdout of {rows}",
+        "cross-validation": f"{len(evaluation.fold_scores)}-fold cross-validation of {rows}",
+        "out-of-bag": f"{rows}, out of the bag",
+    }[evaluation.scope]
+
+
+def score_words(score: float, classification: bool) -> str:
+    return percent(score) if classification else decimals(score)
+
+
+def _rows_scored(evaluation: Evaluation) -> list[tuple[str, str]]:
+    words = scope_words(evaluation)
+    if evaluation.scope == "training":
+        words += " (this flatters the model)"
+    if evaluation.n_left_out:
+        reason = "never out of the bag" if evaluation.scope == "out-of-bag" else "without a label"
+        words += f"; {count(evaluation.n_left_out)} more {reason}"
+    return [("Scored on", words)]
+
+
+def _measures(evaluation: Evaluation) -> list[tuple[str, str]]:
+    if evaluation.labels:
+        baseline = f"baseline {percent(evaluation.baseline)}: always the most frequent class"
+        measures = [("Accuracy", f"{percent(evaluation.accuracy)} ({baseline})")]
+        measures.append(("Log loss", decimals(evaluation.log_loss)))
+        if evaluation.auc is not None:
+            mean = " (mean of each class against the rest)" if len(evaluation.labels) > 2 else ""
+            measures.append(("AUC", decimals(evaluation.auc) + mean))
+    else:
+        measures = [
+            ("RMSE", f"{amount(evaluation.rmse)} (baseline {amount(evaluation.baseline)}: always the mean)"),
+            ("MAE", amount(evaluation.mae)),
+            ("R²", decimals(evaluation.r2)),
+        ]
+    if evaluation.scope == "training":
+        measures = [(f"Training {name if name.isupper() else name.lower()}", text) for name, text in measures]
+    if evaluation.fold_scores:
+        scores = [score_words(score, bool(evaluation.labels)) for score in evaluation.fold_scores]
+        measures.append(("Accuracy by fold" if evaluation.labels else "R² by fold", some_of(scores, 10)))
+    return measures
+
+
+def _by_class(evaluation: Evaluation) -> list[Block]:
+    names = class_names(evaluation.labels)
+    rates = zip(evaluation.precision.values(), evaluation.recall.values(), strict=True)
+    by_class = [
+        (name, count(sum(row)), *map(percent, pair))
+        for name, row, pair in zip(names, evaluation.matrix, rates, strict=True)
+    ]
+    confusion: Block = Lines(f"The confusion matrix of {len(names):,} classes is in `.confusion`.")
+    if len(names) <= _MOST_CLASSES_IN_MATRIX:
+        cells = [(name, *map(count, row)) for name, row in zip(names, evaluation.matrix, strict=True)]
+        confusion = Table(("actual \\ predicted", *names), cells)
+    return [confusion, Table(("class", "rows", "precision", "recall"), by_class)]

@@ -1,0 +1,105 @@
+"""The statements that a fit ran, and the key to the codes in them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from id3sql.display.document import Block, Code, Heading, Lines, Table, as_text, facts
+from id3sql.display.wording import class_names, counted, some_of
+from id3sql.model.conditions import show
+from id3sql.tables.bins import Feature
+from id3sql.tables.columns import to_python
+
+if TYPE_CHECKING:
+    from id3sql.model.base import Model
+
+_MOST_CODES = 12
+_MOST_CLASSES = 50
+
+
+def queries_text(model: Model) -> str:
+    return as_text(queries_blocks(model))
+
+
+def queries_blocks(model: Model) -> list[Block]:
+    if not model.queries:
+        return [Lines(_why_none(model))]
+    purposes: dict[str, list[str]] = {}
+    for query in model.queries:
+        purposes.setdefault(query.sql, []).append(query.purpose)
+    blocks = _key(model)
+    for number, (sql, served) in enumerate(purposes.items(), 1):
+        times = "once" if len(served) == 1 else counted(len(served), "time")
+        blocks.append(Heading(f"Statement {number} of {len(purposes)}, run {times}"))
+        blocks.append(Code("".join(f"-- To {purpose}\n" for purpose in served) + sql + ";"))
+    if model.summary.splits_by_kernel:
+        splits = counted(model.summary.splits_by_kernel, "split")
+        blocks.append(Lines(f"The kernel made {splits} by the same rule. strategy='sql' makes all by SQL."))
+    return blocks
+
+
+def _why_none(model: Model) -> str:
+    if getattr(model, "in_forest", False):
+        return "The trees of a forest share their statements; the forest lists them."
+    return "This fit ran no SQL: the kernel made every split. strategy='sql' makes them all by SQL."
+
+
+def _key(model: Model) -> list[Block]:
+    features = [(str(place), each.name, _codes(each)) for place, each in enumerate(model.features)]
+    blocks: list[Block] = [
+        Heading("What the statements read"),
+        Lines(
+            "The table is encoded once. Each level then reads open_rows: "
+            "the training rows that are in a node still to be split.",
+            "All trees of a fit share the statements, those grown only to prune or to score included.",
+        ),
+        facts(_open_rows(model)),
+        Lines("The melt makes a row of each code: `feature` is its place, `value` the code, 0 if missing."),
+        Table(("feature", "column", "value"), features, words=(1, 2)),
+    ]
+    if model.classes:
+        classes = [f"{place} = {name}" for place, name in enumerate(class_names(model.classes))]
+        blocks.append(
+            Lines(
+                f"Classes of {model.label.name}: {some_of(classes, _MOST_CLASSES)}.",
+                "n_0 counts a value's rows of class 0, and all_0 the node's.",
+            )
+        )
+    return blocks
+
+
+def _open_rows(model: Model) -> list[tuple[str, str]]:
+    columns = [("node", "the row's node, numbered from 0 among those that the statement splits")]
+    if model.classes:
+        columns.append(("label", "the number of its class"))
+    else:
+        columns.append(("target", f"its {model.label.name}"))
+        columns.append(("centre", "its node's mean, which is subtracted to keep the sums precise"))
+    if "sum(weight)" in model.queries[0].sql:
+        columns.append(("weight", "how many rows it counts as"))
+    if "features" in model.queries[0].sql.partition("counts AS")[0]:
+        columns.append(("features", "an array of the features that its node drew"))
+        return [*columns, ("codes", "an array with the code of its value in each of those")]
+    return [*columns, ("codes", "an array with the code of its value in each feature")]
+
+
+def _codes(feature: Feature) -> str:
+    """The first codes and the last; the rest run in order between them."""
+    last = feature.n_codes - 1
+    listed = range(1, last + 1) if last <= _MOST_CODES else (1, 2, 3, None, last)
+    return ", ".join("…" if code is None else f"{code} {_meaning(feature, code)}" for code in listed)
+
+
+def _meaning(feature: Feature, code: int) -> str:
+    if feature.categorical:
+        return f"= {show(feature.values[code - 1], in_list=True)}"
+    if len(feature.edges) == 0:
+        return "= any value"
+    edge = show(to_python(feature.edges[min(code, len(feature.edges)) - 1].item(), feature.type))
+    return (
+        f"= {edge}"
+        if feature.exact
+        else f"= up to {edge}"
+        if code <= len(feature.edges)
+        else f"= over {edge}"
+    )

@@ -1,0 +1,148 @@
+"""A tree as a table of rules, counted on the training rows or on others."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from id3sql.display.document import Table
+from id3sql.display.wording import MOST_VALUES, amount, class_names, count, percent, rule_words
+from id3sql.errors import Id3SqlError
+from id3sql.model.conditions import merged
+from id3sql.model.nodes import LEAF, MEAN, VARIANCE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from id3sql.model.tree import TreeModel
+
+Columns = dict[str, np.ndarray]
+
+_Z = 1.959964  # Intervals cover 95%.
+# Student's t at that level for 1 to 4 degrees of freedom; a series serves beyond.
+_T_OF_FEW = np.array([np.nan, 12.706205, 4.302653, 3.182446, 2.776445])
+
+
+def rules_table(model: TreeModel, data: Any = None, positive: Any = None) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(_columns(model, data, positive))
+
+
+def rule_records(model: TreeModel) -> list[dict[str, Any]]:
+    columns = _columns(model, None, None)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def rules_text(model: TreeModel) -> str:
+    return rules_block(model, np.flatnonzero(model.nodes.feature == LEAF), most_values=None).text()
+
+
+def rules_block(model: TreeModel, leaves: np.ndarray, most_values: int | None = MOST_VALUES) -> Table:
+    """The rule comes last, where its length disturbs no other column."""
+    figures, predicted = _figures(model, leaves, None, None), model.node_predictions[leaves].tolist()
+    shown: dict[str, Callable[[Any], str]] = {"rows": count, "share": percent}
+    if model.classes:
+        predictions = list(map(class_names(model.classes).__getitem__, predicted))
+        shown["rate"] = percent
+    else:
+        predictions = [amount(mean, np.sqrt(model.nodes.stats[0, VARIANCE])) for mean in predicted]
+        shown["sd"] = amount
+    shown["lift"] = lambda lift: "-" if np.isnan(lift) else f"{lift:.2f}"
+    condition = functools.cache(model.condition)
+    rules = [
+        rule_words(merged(filter(None, map(condition, model.path(leaf)))), most_values)
+        for leaf in leaves.tolist()
+    ]
+    cells = [map(write, figures[name].tolist()) for name, write in shown.items()]
+    rows = list(zip(map(str, leaves), predictions, *cells, rules, strict=True))
+    return Table(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))
+
+
+def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]:
+    if positive is not None and not model.classes:
+        raise Id3SqlError("positive names a class, but this is a regression tree. Leave it out.")
+    label = None if positive is None else model.label.index_of(positive, "positive")
+    nodes, sums = model.nodes, None if data is None else model.sums_by_node(data)
+    is_leaf = nodes.feature == LEAF
+    ends = np.flatnonzero(is_leaf if sums is None else is_leaf | sums.any(axis=1))
+    if label is not None:
+        # Ranking by the new rows' own rates would make noise look like a good order.
+        ends = ends[np.lexsort((-nodes.rows[ends], -nodes.values[ends, label]))]
+    predicted = model.node_predictions[ends].tolist()
+    columns: dict[str, list[Any]] = {
+        "node_id": ends.tolist(),
+        "rule": [model.rule(node) if is_leaf[node] else _stopping_rule(model, node) for node in ends],
+        "prediction": [model.classes[each] for each in predicted] if model.classes else predicted,
+    }
+    return columns | {name: each.tolist() for name, each in _figures(model, ends, sums, label).items()}
+
+
+def _stopping_rule(model: TreeModel, node: int) -> str:
+    unseen = f"{model.features[model.nodes.feature[node]].name} has a value not seen here"
+    return f"{model.rule(node)} and {unseen}" if node else unseen
+
+
+def _figures(model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, label: int | None) -> Columns:
+    """`sums` are those of new rows; without them the training rows are counted."""
+    clumping = 1.0
+    if sums is None:
+        rows, total = model.nodes.rows[ends], model.nodes.rows[0]
+    else:
+        weights = sums.sum(axis=1) if model.classes else sums[:, 0]
+        if model.summary.weight_scale is not None and np.any(weights % 1):
+            # Fractional weights have no unit, and uneven ones tell less than as many equal rows.
+            scale, clumping = model.summary.weight_scale, model.summary.clumping
+            sums, weights = sums * scale, weights * scale
+        rows, total = weights[ends], weights.sum()
+    figures = {"rows": rows if np.any(rows % 1) else rows.astype(np.int64), "share": rows / total}
+    with np.errstate(divide="ignore", invalid="ignore"):  # A rule that no row meets has no rate.
+        if model.classes:
+            return figures | _rates(model, ends, sums, label, rows / clumping)
+        return figures | _means(model, ends, sums, rows / clumping)
+
+
+def _rates(
+    model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, label: int | None, evidence: np.ndarray
+) -> Columns:
+    counts = (model.nodes.stats if sums is None else sums)[ends]
+    classes = model.node_predictions[ends] if label is None else np.full(len(ends), label)
+    hits, rows, totals = counts[np.arange(len(ends)), classes], counts.sum(axis=1), counts.sum(axis=0)
+    rate = hits / rows
+    figures = {"rate": rate}
+    if sums is not None:
+        figures["rate_low"], figures["rate_high"] = _wilson(rate, evidence)
+        figures["training_rate"] = model.nodes.values[ends, classes]
+    figures["lift"] = rate / (totals[classes] / totals.sum())
+    if label is not None:
+        figures["cumulative_share"] = np.cumsum(rows) / rows.sum()
+        figures["cumulative_positives"] = np.cumsum(hits) / hits.sum()
+    return figures
+
+
+def _wilson(rate: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pull = _Z**2 / rows
+    middle, reach = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return np.clip((middle - reach) / (1 + pull), 0, rate), np.clip((middle + reach) / (1 + pull), rate, 1)
+
+
+def _means(model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, evidence: np.ndarray) -> Columns:
+    stats = model.nodes.stats
+    overall = centre = stats[0, MEAN]
+    if sums is None:
+        figures = {"mean": stats[ends, MEAN], "sd": np.sqrt(stats[ends, VARIANCE])}
+    else:
+        rows, total, squares = sums[ends].T
+        mean, sd = centre + total / rows, np.sqrt(np.maximum(squares / rows - (total / rows) ** 2, 0))
+        reach = _student(evidence - 1) * sd / np.sqrt(evidence - 1)
+        figures = {"mean": mean, "mean_low": mean - reach, "mean_high": mean + reach, "sd": sd}
+        overall = centre + total.sum() / rows.sum()
+    return figures | {"lift": figures["mean"] / (overall if overall > 0 else np.nan)}
+
+
+def _student(freedom: np.ndarray) -> np.ndarray:
+    series = _Z + 2.372271 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3 + 1.589534 / freedom**4
+    return np.where(freedom < 5, _T_OF_FEW[np.clip(freedom, 0, 4).astype(int)], series)

@@ -1,0 +1,147 @@
+"""What a fit did and how good its model is. Nothing here depends on the engine or the clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from id3sql.display.document import Block, Lines, Table, facts
+from id3sql.display.evaluation import scope_words, score_words
+from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
+from id3sql.model.base import Model
+from id3sql.model.forest import ForestModel
+from id3sql.model.tree import TreeModel
+
+Facts = list[tuple[str, str]]
+
+_ALGORITHMS = {"id3": "ID3", "c45": "C4.5", "cart": "CART"}
+_LIMITS = ("max_depth", "max_leaves", "min_samples_leaf", "min_gain")
+_MOST_IMPORTANCES = 5
+_MOST_LEFT_OUT = 10
+
+
+def title(model: Model) -> str:
+    kind = "tree" if model.classes else "regression tree"
+    if model.is_forest:
+        return f"Random forest of {counted(len(model.nodes_by_tree), kind)} for {model.label.name}"
+    return f"{_ALGORITHMS[model.options.algorithm]} {kind} for {model.label.name}"
+
+
+def summary_blocks(model: Model) -> list[Block]:
+    pairs = [("Algorithm", _algorithm(model)), *_rows(model)]
+    if isinstance(model, ForestModel):
+        pairs += [*_forest_shape(model), *_growth(model), *_out_of_bag(model)]
+    elif isinstance(model, TreeModel):
+        pairs += [*_tree_shape(model), *_growth(model), *_scores(model)]
+    important = [f"{name} {percent(share)}" for name, share in ranked(model, model.importances) if share > 0]
+    pairs += [("Importances", some_of(important, _MOST_IMPORTANCES))] if important else []
+    if not isinstance(model, ForestModel):
+        return [facts(pairs)]
+    if model.figures.permutation:
+        rises = [f"{name} {amount(rise)}" for name, rise in ranked(model, model.figures.permutation)]
+        pairs.append(("Error rise when shuffled", some_of(rises, _MOST_IMPORTANCES)))
+    return [facts(pairs), *_search(model)]
+
+
+def ranked(model: Model, figures: Sequence[float] | np.ndarray) -> list[tuple[str, float]]:
+    """Each feature's name and figure, the largest first."""
+    pairs = [(each.name, float(figure)) for each, figure in zip(model.features, figures, strict=True)]
+    return sorted(pairs, key=lambda pair: -pair[1])
+
+
+def measure(model: Model) -> str:
+    return "accuracy" if model.classes else "R²"
+
+
+def _algorithm(model: Model) -> str:
+    options = model.options
+    criterion = {"id3": "information gain", "c45": "gain ratio"}.get(options.algorithm, options.criterion)
+    limits = [f", {name}={getattr(options, name)}" for name in _LIMITS if getattr(options, name) is not None]
+    return f"{_ALGORITHMS[options.algorithm]} ({criterion})" + "".join(limits)
+
+
+def _rows(model: Model) -> Facts:
+    summary = model.summary
+    words = f"{count(summary.n_rows)}, with {counted(len(model.features), 'feature')}"
+    if model.options.weight:
+        words += f", weighted by {model.options.weight}"
+        words += "" if summary.weight_scale is None else " (rescaled to mean 1)"
+    if summary.n_unlabelled:
+        words += f"; {count(summary.n_unlabelled)} more had no label"
+    pairs = [("Rows", words)]
+    if np.any(model.class_weights != 1):
+        weights = zip(class_names(model.classes), map(amount, model.class_weights), strict=True)
+        pairs.append(("Class weights", some_of([f"{name}: {weight}" for name, weight in weights], 10)))
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in summary.left_out.items():
+        by_reason.setdefault(reason, []).append(name if name.strip() else repr(name))
+    return pairs + [
+        ("Left out", f"{some_of(names, _MOST_LEFT_OUT)} ({reason})") for reason, names in by_reason.items()
+    ]
+
+
+def _tree_shape(model: TreeModel) -> Facts:
+    pairs = [("Size", f"{counted(model.n_leaves, 'leaf', 'leaves')}, depth {model.depth:,}")]
+    return pairs + (
+        [("One leaf because", model.summary.one_leaf_reason)] if model.summary.one_leaf_reason else []
+    )
+
+
+def _forest_shape(model: ForestModel) -> Facts:
+    options, leaves = model.options, [tree.n_leaves for tree in model.nodes_by_tree]
+    drawing = f"max_features={options.max_features}, subspace={options.subspace}"
+    return [
+        ("Forest", f"n_estimators={len(leaves)}, {drawing}, random_state={options.random_state}"),
+        ("Size", f"{counted(round(sum(leaves) / len(leaves)), 'leaf', 'leaves')} a tree, on average"),
+    ]
+
+
+def _growth(model: Model) -> Facts:
+    summary = model.summary
+    n_leaves = sum(tree.n_leaves for tree in model.nodes_by_tree)
+    grown = f"; {summary.leaves_grown:,} leaves were grown" if summary.leaves_grown > n_leaves else ""
+    pairs = [("Pruning", summary.pruning + grown)]
+    if isinstance(model, TreeModel) and model.in_forest:
+        return [*pairs, ("Grown on", "a bootstrap of the rows, as one tree of a forest")]
+    return [
+        *pairs,
+        ("Splits grown", f"{summary.splits_by_sql:,} by SQL, {summary.splits_by_kernel:,} by the kernel"),
+    ]
+
+
+def _scores(model: TreeModel) -> Facts:
+    pairs = [(f"Training {measure(model)}", score_words(model.training_score, bool(model.classes)))]
+    if model.held_out is not None:
+        pairs.append((f"Held-out {measure(model)}", f"{_held_out(model)}, on {scope_words(model.held_out)}"))
+    return pairs
+
+
+def _out_of_bag(model: ForestModel) -> Facts:
+    name = f"Out-of-bag {measure(model)}"
+    if model.held_out is None:
+        return [(name, "no row was out of the bag" if model.options.oob else "not measured")]
+    rows, never = counted(model.held_out.n_rows, "row"), count(model.held_out.n_left_out)
+    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag")]
+
+
+def _held_out(model: Model) -> str:
+    found = model.held_out
+    assert found is not None
+    if not model.classes:
+        return f"{decimals(found.r2)} (RMSE {amount(found.rmse)}, baseline {amount(found.baseline)})"
+    area = "" if found.auc is None else f", AUC {found.auc:.3f}"
+    return f"{percent(found.accuracy)} (baseline {percent(found.baseline)}{area})"
+
+
+def _search(model: ForestModel) -> list[Block]:
+    if not model.figures.search:
+        return []
+    rows = [
+        (count(size), count(features), score_words(score, bool(model.classes)))
+        for size, features, score in model.figures.search
+    ]
+    return [
+        Lines("The search, best first. The winner's score is a little too high, since it was picked for it."),
+        Table(("n_estimators", "max_features", f"out-of-bag {measure(model)}"), rows, words=()),
+    ]
