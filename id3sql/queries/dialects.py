@@ -1,9 +1,11 @@
-"""How the SQL dialects differ, and names and values written so that they stay names and values."""
+"""How the SQL dialects differ, and how a statement is laid out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from id3sql.options import check_choice
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,35 @@ class Dialect:
     element: str = ""
     each_integer: str = ""  # A select item: a row for each integer from `first` to `last`.
     partition_hint: str = ""
+    # Names and values, for literals.py.
+    quote: str = '"'
+    folds_case: bool = False  # Whether a name without quotes is read as lower case.
+    escapes: bool = False  # Whether strings take backslash escapes, and ${x} is replaced wherever it stands.
+    character: str = "chr({0})"
+    booleans: tuple[str, str] = ("FALSE", "TRUE")
+    double_suffix: str = ""  # For a dialect in which 1e0 is not a double.
+    infinity: str = "CAST('{0}Infinity' AS DOUBLE)"
+    misreads_doubles: bool = False
+    time_literals: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the standard's.
+    type_names: Mapping[str, str] | None = field(default_factory=dict)  # By Arrow type; None casts nothing.
+    # Tests of a column, for predicates.py.
+    nan_types: tuple[str, ...] = ("float",)
+    is_nan: str = "isnan({0})"
+    comparable: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the column itself.
+    # Predictions, for export.py. `first_best` is the first class whose score is within `tie` of the largest.
+    first_best: str = (
+        "(SELECT label FROM (\n"
+        "  SELECT column1 AS place, column2 AS label, column3 AS score, max(column3) OVER () AS best\n"
+        "  FROM (VALUES\n{rows}\n  ) AS scores\n"
+        ") AS ranked WHERE score >= best - {tie} ORDER BY place LIMIT 1)"
+    )
+    large_expression: str = "{expression}"
+    # The gain query, for gain.py.
+    melt: str = ""  # Select items: a row for each feature, with its `priority`, name and value.
+    array: str = ""
+    count_below: str = ""
+    round_to_even: str = ""
+    joined: str = ""  # An aggregate: the texts in order, with commas between.
 
 
 SPARK = Dialect(
@@ -22,19 +53,92 @@ SPARK = Dialect(
     element="{array}[{place}]",
     each_integer="explode(sequence({first}, {last}))",
     partition_hint="/*+ REPARTITION({count}, node) */ ",
+    quote="`",
+    escapes=True,
+    time_literals={"timestamp": "TIMESTAMP_NTZ {0}", "timestamptz": "TIMESTAMP {0}"},
+    first_best=(
+        "array({labels})[transform(array(array(\n{scores}\n)), id3sql_scores -> CAST(array_position(\n"
+        "  transform(id3sql_scores, id3sql_score -> id3sql_score >= array_max(id3sql_scores) - {tie}), TRUE\n"
+        ") AS INT) - 1)[0]]"
+    ),
+    # Spark fuses a query's steps into one method, which the JVM no longer compiles from 8 KB on. It cannot
+    # fuse array_sort, and in a step that stands alone it cuts a CASE into small methods.
+    large_expression=(
+        "-- This test is never true. It makes Spark compile the expression in pieces, which run far faster.\n"
+        "IF(hash({column}) = 0 AND size(array_sort(array({column}))) = 0, NULL, {expression})"
+    ),
+    melt="stack({count},\n{rows}\n) AS (priority, feature, value)",
+    array="array({0})",
+    count_below="size(filter({array}, id3sql_edge -> id3sql_edge < {value}))",
+    round_to_even="rint({0})",
+    joined="array_join(sort_array(collect_list({0})), ', ')",
 )
 DUCKDB = Dialect(
     "duckdb",
     unnest_with_place="(SELECT *, unnest(range({length})) AS {place}, unnest({array}) AS {value} FROM {table})",
     element="{array}[{place} + 1]",
     each_integer="unnest(generate_series({first}, {last}))",
+    comparable={
+        "decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"
+    },  # The direct cast is not correctly rounded.
+    first_best=(
+        "[{labels}][list_transform([[\n{scores}\n]], lambda id3sql_scores: list_position(\n"
+        "  list_transform(id3sql_scores, lambda id3sql_score: id3sql_score >= list_max(id3sql_scores) - {tie}),\n"
+        "  TRUE\n))[1]]"
+    ),
+    melt="unnest(range({count})) AS priority,\nunnest([{names}]) AS feature,\nunnest([\n{values}\n]) AS value",
+    array="[{0}]",
+    count_below="len(list_filter({array}, lambda id3sql_edge: id3sql_edge < {value}))",
+    round_to_even="round_even({0}, 0)",
+    joined="string_agg({0}, ', ' ORDER BY {0})",
 )
+POSTGRES = Dialect(
+    "postgres",
+    folds_case=True,
+    double_suffix="::float8",
+    infinity="'{0}Infinity'::float8",
+    type_names={"int8": "SMALLINT", "double": "DOUBLE PRECISION"},
+    nan_types=("float", "decimal"),
+    is_nan="{0} = 'NaN'::float8",
+)
+# SQLite keeps times as ISO text. This gives them one spelling, in UTC; datetime() alone would drop the fraction.
+_SQLITE_MOMENT = (
+    "datetime(substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789'))"
+    " || substr(printf('%.6f', '0' || substr({0}, 20)), 2)"
+)
+SQLITE = Dialect(
+    "sqlite",
+    quote="`",  # A misspelt name in double quotes would be read as a string.
+    character="char({0})",
+    booleans=("0", "1"),
+    infinity="{0}9e999",
+    misreads_doubles=True,
+    time_literals=dict.fromkeys(("date", "timestamp", "timestamptz"), "{0}"),
+    type_names=None,
+    nan_types=(),
+    comparable={"date": "date({0})", "timestamp": _SQLITE_MOMENT, "timestamptz": _SQLITE_MOMENT},
+)
+DIALECTS = {dialect.name: dialect for dialect in (SPARK, DUCKDB, POSTGRES, SQLITE)}
+
+
+def dialect_named(name: str) -> Dialect:
+    check_choice("dialect", name, DIALECTS)
+    return DIALECTS[name]
 
 
 def double(value: float) -> str:
     """A literal that is a DOUBLE, not a DECIMAL, and reads back as the same float."""
     text = repr(float(value))
     return text if "e" in text else f"{text.removesuffix('.0')}e0"
+
+
+def long_sum(terms: list[str], space: str = " ") -> str:
+    """Brackets keep a long sum within the engines' limits on depth."""
+    if len(terms) > 16:
+        terms = [
+            f"({long_sum(half, space)})" for half in (terms[: len(terms) // 2], terms[len(terms) // 2 :])
+        ]
+    return f"{space}+ ".join(terms)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from id3sql.growing.rules import CRITERIA, FEW_VALUES, MANY_VALUES, MEAN_STEPS, SURPRISE, TIE, Rules
-from id3sql.queries.dialects import Cte, Dialect, double
+from id3sql.queries.dialects import Cte, Dialect, double, long_sum
 from id3sql.tables.bins import Feature
 
 RUNNING = "ROWS UNBOUNDED PRECEDING"
@@ -237,7 +237,7 @@ def _gains(spec: Scoring, source: str) -> list[Cte]:
             pairs = zip(spec.class_names, spec.class_weights, strict=True)
             steered = {name: f"{side}_{name} * {double(weight)}" for name, weight in pairs}
             select += [f"{count} AS w{side}_{name}" for name, count in steered.items()]
-            select.append(f"{_sum(list(steered.values()))} AS w{side}_rows")
+            select.append(f"{long_sum(list(steered.values()))} AS w{side}_rows")
         ctes.append(Cte("steered", "The counts times the class weights", select, source))
         source = "steered"
     w = "w" if ctes else ""
@@ -376,16 +376,16 @@ def _impurity(name: str, spec: Scoring, side: str) -> str:
         return f"{side}_squares / {rows} - power({side}_total / {rows}, 2)"
     counts = [f"{side}_{each}" for each in spec.class_names]
     if name == "gini":
-        return f"1 - ({_sum([f'power({count} / {rows}, 2)' for count in counts])})"
+        return f"1 - ({long_sum([f'power({count} / {rows}, 2)' for count in counts])})"
     terms = [
         f"CASE WHEN {count} > 0 THEN {count} * log2({side}_rows / {count}) ELSE 0 END" for count in counts
     ]
-    return f"({_sum(terms, chr(10))}) / {rows}"
+    return f"({long_sum(terms, chr(10))}) / {rows}"
 
 
 def _squares(spec: Scoring, side: str) -> str:
     names = spec.class_names if spec.rules.n_classes else ["total"]
-    return f"({_sum([f'power({side}_{name}, 2)' for name in names])}) / {side}_rows"
+    return f"({long_sum([f'power({side}_{name}, 2)' for name in names])}) / {side}_rows"
 
 
 def _lift(spec: Scoring, side: str) -> str:
@@ -394,11 +394,4 @@ def _lift(spec: Scoring, side: str) -> str:
         f"CASE WHEN all_{each} > 0 THEN power({side}_{each}, 2) / all_{each} ELSE 0 END"
         for each in spec.class_names
     ]
-    return f"({_sum(terms)}) * all_rows / nullif(power({side}_rows, 2), 0)"
-
-
-def _sum(terms: list[str], space: str = " ") -> str:
-    """Brackets keep a long sum within the engines' limits on depth."""
-    if len(terms) > 16:
-        terms = [f"({_sum(half, space)})" for half in (terms[: len(terms) // 2], terms[len(terms) // 2 :])]
-    return f"{space}+ ".join(terms)
+    return f"({long_sum(terms)}) * all_rows / nullif(power({side}_rows, 2), 0)"

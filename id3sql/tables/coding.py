@@ -20,7 +20,7 @@ from id3sql.tables.profile import ColumnProfile, Profile, numbers_rows
 
 _NEARLY_ALL = 0.95
 # Weights are multiples of this, so that their sums are exact in any order.
-_WEIGHT_STEP = 2.0**-20
+WEIGHT_STEP = 2.0**-20
 
 
 class Rows(NamedTuple):
@@ -92,7 +92,7 @@ class Coding:
     def _weight(self, weight: np.ndarray | None) -> np.ndarray | None:
         if weight is None or self.weight_scale is None:
             return weight
-        return np.maximum(np.round(weight * self.weight_scale / _WEIGHT_STEP), 1) * _WEIGHT_STEP
+        return np.maximum(np.round(weight * self.weight_scale / WEIGHT_STEP), 1) * WEIGHT_STEP
 
 
 def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
