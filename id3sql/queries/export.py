@@ -1,0 +1,132 @@
+"""A model as a query that predicts. Each new column is one expression over the user's own columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from id3sql.errors import Id3SqlError
+from id3sql.model.prediction import CLASS_TIE, Cutoff, decide
+from id3sql.model.scorer import Outputs
+from id3sql.queries import literals
+from id3sql.queries.cases import CaseWriter
+from id3sql.queries.dialects import Dialect, dialect_named, double, long_sum
+from id3sql.queries.predicates import Columns, own_columns
+
+if TYPE_CHECKING:
+    from id3sql.model.base import Model
+    from id3sql.model.tree import TreeModel
+
+_LARGE_FROM_TESTS = 60  # In all the new columns together. A test is some 100 bytes of JVM code.
+
+
+def export_sql(model: Model, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
+    """With `expression`, the prediction alone; or if there are further outputs, the list of select items."""
+    spoken = dialect_named(dialect)
+    source = literals.table_name(spoken, table)
+    outputs.refuse_clashes(model.column_types, ignore_case=not spoken.folds_case)
+    columns = own_columns(spoken, model.predictor.router.features)
+    labels = [literals.literal(spoken, label) for label in model.classes]
+    expressions = output_expressions(model, outputs, spoken, columns, labels, comments=not model.is_forest)
+    if labels:
+        expressions[0] = literals.cast_number(spoken, expressions[0], model.label_type)
+    if expression and len(expressions) == 1:
+        return literals.finished(expressions[0])
+    items = _select_items(spoken, expressions, outputs.names)
+    return literals.finished(items if expression else f"SELECT *,\n{_indented(items)}\nFROM {source}")
+
+
+def output_expressions(
+    model: Model, outputs: Outputs, dialect: Dialect, columns: Columns, labels: Sequence[str], comments: bool
+) -> list[str]:
+    """An expression for each of `outputs.names`. The prediction is one of `labels`, or for regression a double."""
+    if outputs.refuses_unseen:
+        raise Id3SqlError(
+            "on_unseen='error' is not available as SQL, where every row gets a prediction. "
+            "Leave it out, or use predict with its default method."
+        )
+    writers = [CaseWriter(model.features, tree, columns, comments) for tree in model.nodes_by_tree]
+    values = [tree.values for tree in model.nodes_by_tree]
+    known_scores: dict[int, str] = {}
+
+    def score(label: int) -> str:
+        """The class's probability, or the value, averaged over the trees."""
+        if label not in known_scores:
+            cases = [
+                writer.case(_numbers(dialect, each[:, label]))
+                for writer, each in zip(writers, values, strict=True)
+            ]
+            total = _indented(long_sum(cases, "\n"))
+            known_scores[label] = cases[0] if len(cases) == 1 else f"(\n{total}\n) / {len(cases)}"
+        return known_scores[label]
+
+    if not labels:
+        prediction = score(0)
+    elif len(writers) == 1 or len(labels) == 1:
+        prediction = writers[0].case(
+            [labels[each] for each in decide(values[0], model.class_weights, outputs.cutoff)]
+        )
+    elif len(labels) == 2:
+        positive, threshold = outputs.cutoff or _even_odds(model.class_weights)
+        least = literals.number(dialect, threshold)
+        test = f"{score(positive)} >= {least} - {double(CLASS_TIE)}"
+        prediction = f"CASE WHEN {test} THEN {labels[positive]} ELSE {labels[1 - positive]} END"
+    else:
+        prediction = _vote(
+            dialect, labels, [score(label) for label in range(len(labels))], model.class_weights
+        )
+    expressions = [prediction, *map(score, range(len(outputs.probabilities)))]
+    if outputs.explanation:
+        tree = cast("TreeModel", model)
+        nodes = range(len(tree.nodes))
+        expressions.append(writers[0].case([str(node) for node in nodes]))
+        expressions.append(writers[0].case([literals.text(dialect, tree.rule(node)) for node in nodes]))
+    if columns and sum(each.count("WHEN ") for each in expressions) >= _LARGE_FROM_TESTS:
+        column = next(iter(columns.values())).reference
+        expressions = [
+            dialect.large_expression.format(expression=each, column=column) for each in expressions
+        ]
+    return expressions
+
+
+def _even_odds(class_weights: np.ndarray) -> Cutoff:
+    """Two probabilities add up to 1, so one of them decides, and the trees are written only once."""
+    first, second = class_weights.tolist()
+    return Cutoff(0, second / (first + second))
+
+
+def _vote(dialect: Dialect, labels: Sequence[str], scores: list[str], class_weights: np.ndarray) -> str:
+    steered = [
+        score if weight == 1 else f"{score} * {literals.number(dialect, weight)}"
+        for score, weight in zip(scores, class_weights.tolist(), strict=True)
+    ]
+    rows = (
+        f"({place}, {label}, {score})"
+        for place, (label, score) in enumerate(zip(labels, steered, strict=True))
+    )
+    return dialect.first_best.format(
+        labels=", ".join(labels),
+        scores=_indented(",\n".join(steered)),
+        rows=_indented(",\n".join(rows)),
+        tie=double(CLASS_TIE),
+    )
+
+
+def _select_items(dialect: Dialect, expressions: list[str], names: list[str]) -> str:
+    pairs = list(zip(expressions, names, strict=True))
+    if any(literals.is_substituted(dialect, name) for name in names):  # Only a string can hold such a name.
+        fields = ",\n".join(f"{literals.text(dialect, name)}, {each}" for each, name in pairs)
+        return f"inline(array(named_struct(\n{_indented(fields)}\n)))"
+    return ",\n".join(f"{each} AS {literals.alias(dialect, name)}" for each, name in pairs)
+
+
+def _numbers(dialect: Dialect, values: np.ndarray) -> list[str]:
+    distinct, places = np.unique(values, return_inverse=True)
+    written = [literals.number(dialect, value) for value in distinct.tolist()]
+    return [written[place] for place in places.tolist()]
+
+
+def _indented(sql: str) -> str:
+    return "  " + sql.replace("\n", "\n  ")

@@ -1,0 +1,219 @@
+"""One node's gain table, as a query over the user's own table.
+
+Only the melt and the last SELECT are its own. The counting and the arithmetic are those of training.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from id3sql.errors import Id3SqlError
+from id3sql.growing.rules import rules_for
+from id3sql.model.conditions import show
+from id3sql.model.nodes import MEAN
+from id3sql.queries import literals
+from id3sql.queries.dialects import Cte, Dialect, dialect_named, double, statement
+from id3sql.queries.predicates import SqlColumn, own_columns, path_predicates
+from id3sql.queries.score import Scoring, score_ctes
+from id3sql.queries.step import counts_cte
+from id3sql.tables.bins import Feature
+from id3sql.tables.coding import WEIGHT_STEP
+from id3sql.tables.columns import to_python
+
+if TYPE_CHECKING:
+    from id3sql.model.tree import TreeModel
+
+# The score CTEs have columns of their own with these endings, such as n_rows and n_values.
+_TAKEN_ENDINGS = ("rows", "values", "large", "total", "squares", "lowest", "highest")
+_INFINITY = "CAST('inf' AS DOUBLE)"
+
+
+def gain_query(model: TreeModel, node_id: int, table: str, dialect: str) -> str:
+    spec = scoring_for(model, dialect)
+    body = statement(gain_ctes(model, spec, node_id, table), gain_table(spec))
+    return literals.finished(f"{_heading(model, spec, node_id)}\n{body}")
+
+
+def scoring_for(model: TreeModel, dialect: str) -> Scoring:
+    spoken = dialect_named(dialect)
+    if not spoken.melt:
+        raise Id3SqlError(
+            f"A gain query is written for 'spark' or 'duckdb', the engines that train, not {dialect!r}."
+        )
+    if model.in_forest:
+        raise Id3SqlError(
+            "A forest's tree grew on a random sample of rows and features, which no query over the table "
+            "repeats. Fit a single tree to check its gains."
+        )
+    return Scoring(
+        spoken,
+        rules_for(model.options, len(model.classes), model.summary.clumping),
+        model.features,
+        feature_literals=[literals.text(spoken, feature.name) for feature in model.features],
+        class_literals=[literals.literal(spoken, label) for label in model.label.values],
+        class_names=_class_endings(model.label),
+        class_weights=model.class_weights.tolist(),
+        is_missing="value IS NULL",
+        by_node=False,
+    )
+
+
+def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list[Cte]:
+    """Ends in `ranked`, where the `chosen` row of each feature has its gain and its `place_in_tie`."""
+    counts = counts_cte(
+        ["feature", "priority", "value"], "melted", not model.classes, bool(model.options.weight)
+    )
+    ties = f"CASE WHEN merit >= max(merit) OVER () - {spec.tie} THEN priority END AS place_in_tie"
+    ctes = [*_edges(spec), _melted(model, spec, node_id, table), counts, *score_ctes(spec)]
+    ctes.append(
+        Cte(
+            "ranked", "Of the features that tie for the best, the earliest column wins", ["*", ties], "scored"
+        )
+    )
+    if spec.has_sets:
+        listed = spec.dialect.joined.format("coalesce(value, 'missing')")
+        source = "scored\nWHERE NOT goes_right\nGROUP BY feature"
+        ctes.append(Cte("sets", "The categories that go left", ["feature", f"{listed} AS left_set"], source))
+    return ctes
+
+
+def gain_table(spec: Scoring) -> str:
+    """The last SELECT: a row for each feature, the winner first."""
+    impurity = spec.impurity
+    columns = ["feature", *([f"{_split(spec)} AS split"] if spec.has_cuts else []), impurity]
+    columns += [f"{impurity} - coalesce(gain, 0) AS conditional_{impurity}", "coalesce(gain, 0) AS gain"]
+    columns += ["coalesce(gain / nullif(split_info, 0), 0) AS gain_ratio"] if spec.rules.gain_ratio else []
+    columns += ["merit"] if spec.rules.gain_ratio or spec.has_many_valued else []
+    source = "ranked" + (" LEFT JOIN sets USING (feature)" if spec.has_sets else "")
+    source += " CROSS JOIN id3sql_bins" if _binned(spec) else ""
+    select = ",\n  ".join(column.replace("\n", "\n  ") for column in columns)
+    order = "place_in_tie NULLS LAST, merit DESC NULLS LAST, priority"
+    return f"SELECT {select}\nFROM {source}\nWHERE chosen\nORDER BY {order}"
+
+
+def _heading(model: TreeModel, spec: Scoring, node_id: int) -> str:
+    node = model.node(node_id)
+    outcome = (
+        "It is a leaf." if node.is_leaf else f"It splits on {node.feature}, with a gain of {node.gain:.4g}."
+    )
+    lines = [f"The gain of each feature at node {node_id} ({model.rule(node_id)}), best first.", outcome]
+    if spec.has_cuts and not all(feature.categorical for feature in model.features):
+        lines.append("`split` ends at the last value or bin on the left; the tree cuts in the gap after it.")
+    return "\n".join(map(literals.comment, [*lines, *class_legend(model, spec)]))
+
+
+def class_legend(model: TreeModel, spec: Scoring) -> list[str]:
+    """What the count columns mean, unless their names say so."""
+    pairs = zip(spec.class_names, map(show, model.classes), strict=True)
+    return [f"n_{ending} counts {model.label.name} = {shown}" for ending, shown in pairs if ending != shown]
+
+
+def _class_endings(label: Feature) -> list[str]:
+    """The classes' own names if all are fit for a column's name, and else class1, class2 and so on."""
+    endings = [show(value).lower() for value in label.values]
+    fit = all(re.fullmatch(r"[a-z0-9_]{1,30}", each) and each not in _TAKEN_ENDINGS for each in endings)
+    if fit and len(set(endings)) == len(endings):
+        return endings
+    return [f"class{place + 1}" for place in range(len(endings))]
+
+
+def _binned(spec: Scoring) -> dict[int, Feature]:
+    """The features that melt to the number of their bin, by place. A plain number stands for itself."""
+    return {
+        place: each
+        for place, each in enumerate(spec.features)
+        if not each.categorical
+        and len(each.edges)
+        and not (each.exact and each.edges.dtype.kind == "f" and np.isfinite(each.edges).all())
+    }
+
+
+def _edges(spec: Scoring) -> list[Cte]:
+    select = []
+    for place, feature in _binned(spec).items():
+        edges = [
+            literals.literal(spec.dialect, to_python(edge, feature.type)) for edge in feature.edges.tolist()
+        ]
+        lines = ",\n".join(", ".join(edges[start : start + 8]) for start in range(0, len(edges), 8))
+        select.append(
+            f"{literals.comment(feature.name)}\n{spec.dialect.array.format(lines)} AS id3sql_edges{place}"
+        )
+    comment = "The upper edges of the bins that training put these columns in"
+    return [Cte("id3sql_bins", comment, select, "(SELECT 1) AS one_row")] if select else []
+
+
+def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
+    dialect, columns, binned = spec.dialect, own_columns(spec.dialect, model.features), _binned(spec)
+    label = SqlColumn.named(dialect, model.label.name, model.label.type)
+    tests = [label.present().sql, *path_predicates(model, node_id, columns)]
+    select = [f"{label.value} AS label"]
+    if not model.classes:  # Sums of squares about the node's mean lose no digits.
+        centre = double(model.nodes.stats[node_id, MEAN])
+        select = [f"CAST({label.value} AS DOUBLE) AS target", f"{centre} AS centre"]
+    if model.options.weight:
+        weight = literals.column_name(dialect, model.options.weight)
+        select.append(f"{_weight(dialect, weight, model.summary.weight_scale)} AS weight")
+        tests.append(f"{weight} > 0")
+    values = [
+        _value(columns[feature.name], feature, f"id3sql_edges{place}" if place in binned else None)
+        for place, feature in enumerate(model.features)
+    ]
+    names = spec.feature_literals
+    rows = (
+        f"{place}, {name}, {value}" for place, (name, value) in enumerate(zip(names, values, strict=True))
+    )
+    select.append(
+        dialect.melt.format(
+            count=len(values), rows=",\n".join(rows), names=", ".join(names), values=",\n".join(values)
+        )
+    )
+    source = literals.table_name(dialect, table) + (" CROSS JOIN id3sql_bins" if binned else "")
+    where = "\n  AND ".join(tests)
+    return Cte("melted", "Melt: a row for each cell of the node's rows", select, f"{source}\nWHERE {where}")
+
+
+def _weight(dialect: Dialect, column: str, scale: float | None) -> str:
+    """Fractional weights are rescaled and rounded as in `Coding`."""
+    weight = f"CAST({column} AS DOUBLE)"
+    if scale is None:
+        return weight
+    steps = double(1 / WEIGHT_STEP)
+    return f"greatest({dialect.round_to_even.format(f'{weight} * {double(scale)} * {steps}')}, 1) / {steps}"
+
+
+def _value(column: SqlColumn, feature: Feature, edges: str | None) -> str:
+    """A cell as text, so that all features share one column; NULL if it is missing."""
+    cell, may_be_nan = column.value, bool(column.is_nan)
+    if edges:
+        cell = column.dialect.count_below.format(array=edges, value=cell)
+    elif not feature.categorical and not len(feature.edges):
+        cell = "0"  # Training saw at most one value, so all share a bin.
+    elif may_be_nan:
+        cell = f"CAST({cell} AS DOUBLE) + 0"  # Adding 0 turns -0.0 into 0.0.
+    as_text = f"CAST({cell} AS STRING)"
+    needs_test = feature.has_missing and (may_be_nan or cell != column.value)
+    return f"CASE WHEN {column.present().sql} THEN {as_text} END" if needs_test else as_text
+
+
+def _split(spec: Scoring) -> str:
+    """The test that leads to the left branch of each feature's best split."""
+    arms = ["WHEN gain IS NULL THEN NULL"]
+    categories = spec.among(lambda feature: feature.categorical)
+    in_words = "'in {' || left_set || '}'" if spec.has_sets else "'a branch per value'"
+    if categories == "TRUE":
+        return f"CASE WHEN gain IS NOT NULL THEN {in_words} END"
+    if categories != "FALSE":
+        arms.append(f"WHEN NOT is_number THEN {in_words}")
+    ending = ""
+    if spec.places_missing:
+        arms.append(f"WHEN next_pos = {_INFINITY} THEN 'is not missing'")
+        ending = " || CASE WHEN layout = 1 THEN ' or missing' ELSE '' END"
+    for place in _binned(spec):
+        edge = spec.dialect.element.format(array=f"id3sql_edges{place}", place="CAST(value AS INT)")
+        arms.append(
+            f"WHEN feature = {spec.feature_literals[place]} THEN '<= ' || CAST({edge} AS STRING){ending}"
+        )
+    return "\n  ".join(["CASE", *arms, f"ELSE '<= ' || value{ending}"]) + "\nEND"

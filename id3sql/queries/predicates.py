@@ -1,0 +1,127 @@
+"""The tests on a tree's edges as SQL. Each is true for exactly the rows that take its branch.
+
+For the others it is false or NULL, so none may be negated. NaN sorts above every number in all engines.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from id3sql.model.conditions import Condition, condition_into
+from id3sql.model.nodes import Nodes
+from id3sql.queries.dialects import Dialect
+from id3sql.queries.literals import column_name, literal
+from id3sql.tables.bins import Feature
+
+if TYPE_CHECKING:
+    from id3sql.model.tree import TreeModel
+
+
+@dataclass(frozen=True)
+class Predicate:
+    sql: str
+    has_or: bool = False
+
+    @property
+    def bracketed(self) -> str:
+        """Fit to stand beside AND."""
+        return f"({self.sql})" if self.has_or else self.sql
+
+
+@dataclass(frozen=True)
+class SqlColumn:
+    """A column as a query reads it: how to refer to it, and the type that it has there."""
+
+    dialect: Dialect
+    reference: str
+    type: str
+
+    @classmethod
+    def named(cls, dialect: Dialect, name: str, kind: str) -> SqlColumn:
+        return cls(dialect, column_name(dialect, name), kind)
+
+    @property
+    def value(self) -> str:
+        """What is compared with literals."""
+        return self.dialect.comparable.get(self.type, "{0}").format(self.reference)
+
+    @property
+    def is_nan(self) -> list[str]:
+        return [self.dialect.is_nan.format(self.reference)] if self.type in self.dialect.nan_types else []
+
+    def missing(self) -> Predicate:
+        return _any([f"{self.reference} IS NULL", *self.is_nan])
+
+    def present(self) -> Predicate:
+        return self._or_missing_if(False, f"{self.reference} IS NOT NULL")
+
+    def passes(self, condition: Condition, siblings: Sequence[Condition], categorical: bool) -> Predicate:
+        """`siblings` are the conditions of all the split's branches."""
+        if categorical and condition.takes_unseen:
+            return self.passes_none([each for each in siblings if each is not condition])
+        takes_missing = condition.missing or condition.takes_unseen
+        if condition.values == ():
+            return self.missing()
+        if condition.above is not None:
+            return self._or_missing_if(
+                takes_missing, f"{self.value} > {literal(self.dialect, condition.above)}"
+            )
+        if condition.values is not None:
+            test = self._among(condition.values, "=", "IN")
+        elif condition.at_most is not None:
+            test = f"{self.value} <= {literal(self.dialect, condition.at_most)}"
+        else:
+            return self.present()
+        return _any([test, self.missing().sql] if takes_missing else [test])
+
+    def passes_none(self, conditions: Sequence[Condition]) -> Predicate:
+        """For categories: that the cell is in none of these branches."""
+        listed = [value for each in conditions for value in each.values or ()]
+        if not listed:
+            return self.present()
+        return self._or_missing_if(
+            not any(each.missing for each in conditions), self._among(listed, "<>", "NOT IN")
+        )
+
+    def _among(self, values: Sequence[Any], for_one: str, for_many: str) -> str:
+        # Adding 0 turns -0.0 into 0.0, which a long IN list would tell apart.
+        cell = f"{self.value} + 0" if self.type == "float" and 0 in values else self.value
+        listed = ", ".join(literal(self.dialect, value) for value in values)
+        return f"{cell} {for_one} {listed}" if len(values) == 1 else f"{cell} {for_many} ({listed})"
+
+    def _or_missing_if(self, takes_missing: bool, test: str) -> Predicate:
+        """For a test that NaN passes and NULL does not."""
+        if takes_missing:
+            return _any([test, f"{self.reference} IS NULL"])
+        return Predicate(" AND NOT ".join([test, *self.is_nan]))
+
+
+Columns = Mapping[str, SqlColumn]
+
+
+def own_columns(dialect: Dialect, features: Iterable[Feature]) -> Columns:
+    """The features under the user's names, with the types that they had in training."""
+    return {each.name: SqlColumn.named(dialect, each.name, each.type) for each in features}
+
+
+def branch_conditions(features: Sequence[Feature], tree: Nodes, split: int) -> list[Condition]:
+    return [condition_into(features, tree, split, child) for child in tree.children(split)]
+
+
+def path_predicates(model: TreeModel, node: int, columns: Columns) -> list[str]:
+    """The tests from the root down to a node, to be joined by AND."""
+    tests, path, tree = [], model.path(node), model.nodes
+    for split, child in zip(path, path[1:], strict=False):
+        feature, siblings = (
+            model.features[tree.feature[split]],
+            branch_conditions(model.features, tree, split),
+        )
+        taken = siblings[child - tree.first_child[split]]
+        tests.append(columns[feature.name].passes(taken, siblings, feature.categorical).bracketed)
+    return tests
+
+
+def _any(tests: list[str]) -> Predicate:
+    return Predicate(" OR ".join(tests), len(tests) > 1)
