@@ -43,7 +43,8 @@ def assert_same_evaluations(first, second):
     assert (first.scope, first.labels) == (second.scope, second.labels)
     assert first.matrix == second.matrix
     for name in ("baseline", "accuracy", "log_loss", "auc", "rmse", "mae", "r2", "fold_scores"):
-        assert getattr(first, name) == pytest.approx(getattr(second, name), rel=1e-8), name
+        expected = getattr(second, name)
+        assert getattr(first, name) == (expected and pytest.approx(expected, rel=1e-8)), name
 
 
 def _exact(node):
