@@ -1,0 +1,232 @@
+"""scikit-learn estimators. Their parameters are the options of `fit` and `fit_forest`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from id3sql.errors import Id3SqlError
+from id3sql.fitting import fit
+from id3sql.forests import fit_forest
+from id3sql.model.prediction import decide
+from id3sql.options import Options
+from id3sql.tables.sources import batch_cells, library_of, local_source
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_array, check_consistent_length, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "id3sql.sklearn needs scikit-learn 1.6 or later: pip install 'id3sql[sklearn]'"
+    ) from error
+
+__all__ = [
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]
+
+
+# The dataclasses write the plain keyword `__init__` that scikit-learn reads the parameters from.
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Estimator(BaseEstimator):
+    _task: ClassVar[str]
+
+    features: Any = None
+    exclude: Any = None
+    categorical: Any = None
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    min_samples_leaf: int | None = None
+    min_gain: float | None = None
+    max_bins: int = Options.max_bins
+    prune: str | None = None
+    random_state: int | np.random.RandomState | None = Options.random_state
+    strategy: str = Options.strategy
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`X` is a DataFrame or an array, and may hold text, dates and missing values."""
+        table = self._table(X, reset=True)
+        if y is None:
+            raise Id3SqlError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        names, options = self._names(), self.get_params()
+        label = _unused_name(str(getattr(y, "name", None) or "y"), names)
+        added = {label: self._target(column_or_1d(y, warn=True))}
+        if sample_weight is not None:
+            options["weight"] = _unused_name("sample_weight", [*names, label])
+            added[options["weight"]] = _weights(sample_weight)
+        check_consistent_length(table, *added.values())
+        for option in ("features", "exclude", "categorical"):
+            options[option] = _column_names(option, options[option], names)
+        if isinstance(self.random_state, np.random.RandomState):
+            options["random_state"] = self.random_state.randint(2**31 - 1)
+        if self._task == "classification":  # A classifier's labels are classes, however many they are.
+            options["categorical"] = [*(options["categorical"] or ()), label]
+        labelled = local_source(table).with_columns(pa.table(added))
+        grow = fit_forest if isinstance(self, _Forest) else fit
+        self.model_: Any = grow(labelled, label, task=self._task, progress=False, **options)
+        return self
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """For each column of `X`; 0 for one that was left out."""
+        check_is_fitted(self)
+        return self.model_.feature_importances.reindex(self._names(), fill_value=0.0).to_numpy()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _target(self, y: np.ndarray) -> np.ndarray:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        predictor = self.model_.predictor
+        columns = [feature.column for feature in predictor.router.features]
+        parts = local_source(self._table(X, reset=False)).map(
+            lambda batch: predictor.scores(predictor.router.encode(batch_cells(batch, columns), len(batch))),
+            [column.name for column in columns],
+        )
+        return np.concatenate([predictor.values[:0], *parts])
+
+    def _table(self, X: Any, reset: bool) -> Any:
+        """`X` as a pandas or Arrow table with the fit's column names, sharing its memory where it can."""
+        is_table = bool(library_of(X)) and hasattr(type(X), "columns")
+        if library_of(X) == "pyspark":
+            raise Id3SqlError("X is a Spark DataFrame. Use id3sql.ml or id3sql.fit for those.")
+        if not is_table:
+            # Left to itself, numpy would turn the numbers of a list with text in it into text.
+            dtype = object if isinstance(X, list | tuple) else None
+            cells = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self, input_name="X")
+            validate_data(self, cells, reset=reset, skip_check_array=True)
+            return pa.table([_array(column) for column in cells.T], names=self._names())
+        if library_of(X) == "pandas":
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            renamed = X.copy(deep=False)
+            renamed.columns = self._names()
+            return renamed
+        table = local_source(X).table
+        validate_data(self, pd.DataFrame(columns=table.column_names), reset=reset, skip_check_array=True)
+        return table.rename_columns(self._names())
+
+    def _names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", (f"x{place}" for place in range(self.n_features_in_))))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Classifier(ClassifierMixin, _Estimator):
+    _task = "classification"
+
+    algorithm: str | None = None
+    criterion: str | None = None
+    class_weight: Any = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        chosen = decide(self._scores(X), self.model_.class_weights)
+        return self.classes_[self._class_places()][chosen]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column for each of `classes_`. These are the true rates, which `class_weight` does not tilt."""
+        scores = self._scores(X)
+        if scores.shape[1] == len(self.classes_):
+            return scores
+        probabilities = np.zeros((len(scores), len(self.classes_)))
+        probabilities[:, self._class_places()] = scores
+        return probabilities
+
+    def _target(self, y: np.ndarray) -> np.ndarray:
+        if pd.isna(y).any():
+            raise Id3SqlError("Input y contains NaN or None. Drop the rows that have no label.")
+        assert_all_finite(y, input_name="y")
+        classes = np.sort(pd.unique(y)).astype(y.dtype)
+        check_classification_targets(classes[:20])  # Given more, it warns that all of them differ.
+        self.classes_ = classes
+        return y
+
+    def _class_places(self) -> np.ndarray:
+        """The model lacks a class whose rows all weigh 0."""
+        return np.searchsorted(self.classes_, np.array(self.model_.classes, self.classes_.dtype))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Regressor(RegressorMixin, _Estimator):
+    _task = "regression"
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._scores(X)[:, 0]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Forest(_Estimator):
+    n_estimators: int = Options.n_estimators
+    max_features: int | float | str | None = None
+    subspace: str = Options.subspace
+    oob: bool = Options.oob
+
+    @property
+    def oob_score_(self) -> float | None:
+        check_is_fitted(self)
+        return self.model_.oob_score
+
+
+class DecisionTreeClassifier(_Classifier):
+    """`id3sql.fit` for classes: ID3 unless `algorithm` says otherwise. The tree is `model_`."""
+
+
+class DecisionTreeRegressor(_Regressor):
+    """`id3sql.fit` with `task="regression"`. The tree is `model_`."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RandomForestClassifier(_Classifier, _Forest):
+    """`id3sql.fit_forest` for classes. The forest is `model_`."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RandomForestRegressor(_Regressor, _Forest):
+    """`id3sql.fit_forest` with `task="regression"`. The forest is `model_`."""
+
+
+def _array(column: np.ndarray) -> pa.Array:
+    try:
+        return pa.array(column, from_pandas=True)
+    except pa.ArrowException as error:  # scikit-learn asks for this type of error, and these words.
+        raise TypeError(f"Each column of the argument must be all strings or all numbers: {error}") from error
+
+
+def _weights(sample_weight: Any) -> np.ndarray:
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.ndim != 1 or not weights.any():
+        raise Id3SqlError("sample_weight must hold one weight for each row, and not all of them zero.")
+    return weights
+
+
+def _column_names(option: str, columns: Any, names: list[str]) -> list[str] | None:
+    """Columns may be given by name or by position."""
+    if columns is None:
+        return None
+    listed = [columns] if isinstance(columns, str | int) else columns
+    try:
+        return [column if isinstance(column, str) else names[column] for column in listed]
+    except (IndexError, TypeError) as error:
+        raise Id3SqlError(
+            f"{option} must list names or positions of X's columns, not {columns!r}."
+        ) from error
+
+
+def _unused_name(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
