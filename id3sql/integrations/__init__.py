@@ -1,1 +1,0 @@
-"""Thin wrappers for Spark ML, scikit-learn and MLflow."""
