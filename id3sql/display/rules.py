@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from id3sql.display.document import Table
-from id3sql.display.wording import MOST_VALUES, amount, class_names, count, percent, rule_words
+from id3sql.display.wording import MOST_VALUES, amount, class_names, count, percent
 from id3sql.errors import Id3SqlError
-from id3sql.model.conditions import merged
 from id3sql.model.nodes import LEAF, MEAN, VARIANCE
 
 if TYPE_CHECKING:
@@ -52,11 +50,7 @@ def rules_block(model: TreeModel, leaves: np.ndarray, most_values: int | None = 
         predictions = [amount(mean, np.sqrt(model.nodes.stats[0, VARIANCE])) for mean in predicted]
         shown["sd"] = amount
     shown["lift"] = lambda lift: "-" if np.isnan(lift) else f"{lift:.2f}"
-    condition = functools.cache(model.condition)
-    rules = [
-        rule_words(merged(filter(None, map(condition, model.path(leaf)))), most_values)
-        for leaf in leaves.tolist()
-    ]
+    rules = [model.rule(leaf, most_values) for leaf in leaves]
     cells = [map(write, figures[name].tolist()) for name, write in shown.items()]
     rows = list(zip(map(str, leaves), predictions, *cells, rules, strict=True))
     return Table(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))

@@ -7,7 +7,7 @@ import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from id3sql.model.conditions import Condition, show
+from id3sql.model.conditions import show
 
 MOST_VALUES = 8  # Of a set of categories, before "and 12 more".
 
@@ -83,14 +83,3 @@ def some_of(items: Sequence[str], most: int, separator: str = ", ") -> str:
 
 def class_names(classes: Iterable[object]) -> list[str]:
     return [printable(show(each)) for each in classes]
-
-
-def rule_words(conditions: Iterable[Condition], most_values: int | None = MOST_VALUES) -> str:
-    """Brackets keep a condition's "or missing" apart from the next condition."""
-    tests = list(conditions)
-    words = [
-        f"({text})" if len(tests) > 1 and test.missing and test.values != () else text
-        for test in tests
-        for text in [test.describe(most_values)]
-    ]
-    return " and ".join(words) or "all rows"

@@ -106,3 +106,11 @@ def merged(path: Iterable[Condition]) -> list[Condition]:
             condition = replace(condition, **bounds)
         by_feature[condition.feature] = condition
     return list(by_feature.values())
+
+
+def rule_words(path: Iterable[Condition], most_values: int | None = None) -> str:
+    """Brackets keep a condition's "or missing" apart from its neighbours."""
+    tests = merged(path)
+    shapes = ["({})" if len(tests) > 1 and test.missing and test.values != () else "{}" for test in tests]
+    words = (shape.format(test.describe(most_values)) for shape, test in zip(shapes, tests, strict=True))
+    return " and ".join(words) or "all rows"

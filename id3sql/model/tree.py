@@ -11,7 +11,7 @@ import numpy as np
 from id3sql.engines.opening import is_spark
 from id3sql.errors import Id3SqlError
 from id3sql.model.base import Model
-from id3sql.model.conditions import Condition, condition_into, merged
+from id3sql.model.conditions import Condition, condition_into, rule_words
 from id3sql.model.metrics import Evaluation
 from id3sql.model.nodes import LEAF, VARIANCE, Nodes
 from id3sql.model.prediction import decide
@@ -129,9 +129,9 @@ class TreeModel(Model):
             path.append(int(self.parents[path[-1]]))
         return path[::-1]
 
-    def rule(self, node: int) -> str:
+    def rule(self, node: int, most_values: int | None = None) -> str:
         """The conditions that lead to a node, merged to one for each column."""
-        return " and ".join(map(str, merged(map(self._known_condition, self.path(node)[1:])))) or "all rows"
+        return rule_words(map(self._known_condition, self.path(node)[1:]), most_values)
 
     def evaluate(self, data: Any, weight: str | None = None) -> Evaluation:
         found = super().evaluate(data, weight)
