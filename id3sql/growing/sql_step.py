@@ -31,7 +31,7 @@ def split_level(table: TrainingTable, frontier: Frontier, centres: np.ndarray) -
     rules = recipe.rules
     depths = np.unique(roots[:, link.DEPTH])
     purpose = f"split {len(roots):,} {'node' if len(roots) == 1 else 'nodes'} at depth {', '.join(map(str, depths))}"
-    answer = _run(table, frontier, centres, choose_statement, purpose)
+    answer = run_statement(table, frontier, centres, choose_statement, purpose)
     order = np.lexsort((answer["value"], answer["node"]))
     answer = {name: column[order] for name, column in answer.items()}
     names = ["rows", *(range(rules.n_classes) if rules.n_classes else ("total", "squares"))]
@@ -59,7 +59,7 @@ def split_level(table: TrainingTable, frontier: Frontier, centres: np.ndarray) -
 
 def rank_level(table: TrainingTable, frontier: Frontier, centres: np.ndarray) -> Answer:
     """Every feature's measures at every open node."""
-    return _run(
+    return run_statement(
         table,
         frontier,
         centres,
@@ -137,7 +137,7 @@ def _write_stats(stats: np.ndarray, sums: np.ndarray, *extremes: np.ndarray) -> 
     return lowest == highest
 
 
-def _run(
+def run_statement(
     table: TrainingTable,
     frontier: Frontier,
     centres: np.ndarray,

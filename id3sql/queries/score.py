@@ -36,6 +36,7 @@ class Scoring:
     carried: Sequence[str] = ()  # Further columns of `counts` to sum by value.
     partition_hint: str = ""
     all_measures: bool = False  # Add split_info, gini_gain and chi2, whatever the criterion.
+    all_layouts: bool = False  # Keep the layouts that lost, to show their cuts.
 
     @property
     def impurity(self) -> str:
@@ -300,7 +301,7 @@ def _best_cuts(spec: Scoring, source: str) -> list[Cte]:
             "best",
             "Keep that cut's layout, and mark the cut",
             ["*", f"{rank} = choice AS chosen", f"step > floor(choice / {span}) AS goes_right"],
-            f"choices\nWHERE layout = choice % {span}",
+            "choices" if spec.all_layouts else f"choices\nWHERE layout = choice % {span}",
         ),
     ]
 

@@ -52,10 +52,10 @@ def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int 
     ]
 
 
-def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
-    """The values of each node's best feature; of a node with no split, one row for its totals."""
+def winner_ctes(spec: Scoring, melt: list[Cte]) -> list[Cte]:
+    """Ends in `winners`, which is `scored` with each node's `best_merit` and the priority of its `winner`."""
     winner = f"min(CASE WHEN merit >= best_merit - {spec.tie} THEN priority END) OVER {spec.over()} AS winner"
-    ctes = [
+    return [
         *melt,
         *score_ctes(spec),
         Cte(
@@ -66,6 +66,10 @@ def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
         ),
         Cte("winners", "Of the features that tie for it, the first", ["*", winner], "leaders"),
     ]
+
+
+def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
+    """The values of each node's best feature; of a node with no split, one row for its totals."""
     columns = ["node", "winner IS NOT NULL AS splits", "feature", "value", "chosen", spec.impurity, "gain"]
     columns += ["goes_right"] if spec.has_cuts else []
     columns += [f"{side}_{name}" for side in ("n", "all") for name in spec.sums]
@@ -74,7 +78,7 @@ def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
         *([] if spec.rules.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]),
     ]
     return statement(
-        ctes,
+        winner_ctes(spec, melt),
         f"SELECT {', '.join(columns)}\nFROM winners\n"
         "WHERE priority = winner OR (winner IS NULL AND priority = 0 AND chosen)",
     )
