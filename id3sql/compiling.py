@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SETTINGS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
@@ -28,10 +30,15 @@ def compilable(function: Function) -> Function:
     return function
 
 
+def prefetch(array: Any, row: Any) -> None:
+    """When compiled, start to fetch a row of an array from memory, without waiting for it."""
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     import numba.extending
 
     with _lock:
+        _register_prefetch()
         while _unregistered:
             numba.extending.register_jitable(**_SETTINGS)(_unregistered.pop())
         if function not in _compiled:
@@ -43,6 +50,30 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             except RuntimeError:  # Nowhere to write the cache.
                 _compiled[function] = numba.njit(nogil=True, **_SETTINGS)(twin)
         return _compiled[function]
+
+
+def is_compiled(function: Callable[..., Any]) -> bool:
+    return function in _compiled
+
+
+@functools.cache
+def _register_prefetch() -> None:
+    from llvmlite import ir
+    from numba import void
+    from numba.core import cgutils
+    from numba.extending import intrinsic, overload
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    fetch = intrinsic(lambda _, address: (void(address), emit))
+    overload(prefetch, jit_options=_SETTINGS, strict=False)(
+        lambda array, row: lambda array, row: fetch(np.int64(array.ctypes.data) + row * array.strides[0])
+    )
 
 
 @functools.cache

@@ -29,7 +29,7 @@ from id3sql.tables.columns import (
 )
 
 _TAIL_CUTS = 4
-_COMPILE_FROM_ROWS = 100_000
+_COMPILE_FROM_CELLS = 400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,21 +89,20 @@ class Feature:
             middles = self.edges[np.minimum((low + upper - 3) // 2, last)]
         return np.where(high == 0, beyond_all(self.edges.dtype), middles)
 
-    def encode(self, cells: Cells, out: np.ndarray) -> None:
+    def encode(self, cells: Cells, out: np.ndarray, large: bool) -> None:
         if isinstance(cells, Categories):
             np.take(self.category_codes(cells.values).astype(out.dtype), cells.indices, out=out, mode="clip")
             return
         edges = self.edges
         if cells.dtype != edges.dtype:
             cells, edges = as_floats(cells), edges.astype(np.float64)
-        if len(cells) < _COMPILE_FROM_ROWS or len(edges) == 0:
+        if not large or len(edges) == 0:
             out[:] = np.where(is_missing(cells), 0, np.searchsorted(edges, cells) + 1)
         else:
-            padded = np.full(1 << len(edges).bit_length(), beyond_all(edges.dtype))
-            padded[: len(edges)] = edges
             cells = np.ascontiguousarray(cells).view()
             cells.flags.writeable = False  # Numba would compile once for each kind of array.
-            compiled(_bisect)(cells, padded, np.nan if edges.dtype.kind == "f" else MISSING_INTEGER, out)
+            missing = np.nan if edges.dtype.kind == "f" else MISSING_INTEGER
+            compiled(_descend)(cells, _as_heap(edges), missing, np.empty(512, np.uint64), out)
 
     def category_codes(self, values: pa.Array) -> np.ndarray:
         """The code of a missing cell, then of each of `values`."""
@@ -115,25 +114,32 @@ class Feature:
         return np.concatenate([[0], places + 1])
 
 
-def _bisect(cells: np.ndarray, edges: np.ndarray, missing: Any, out: np.ndarray) -> None:
-    """`np.searchsorted` without branches, which is ten times faster on unsorted cells."""
-    for start in range(0, len(cells), 512):
-        values, places = cells[start : start + 512], out[start : start + 512]
-        places[:] = 0
-        step = len(edges) >> 1
-        while step:
+def _as_heap(edges: np.ndarray) -> np.ndarray:
+    """A complete search tree of the edges, in which the children of place p are 2p and 2p + 1."""
+    size = 1 << len(edges).bit_length()
+    padded = np.concatenate([edges, np.full(size - len(edges), beyond_all(edges.dtype))])
+    strides = (size >> depth for depth in range(size.bit_length() - 1))
+    return np.concatenate([padded[:1], *(padded[stride // 2 - 1 :: stride] for stride in strides)])
+
+
+def _descend(cells: np.ndarray, heap: np.ndarray, missing: Any, places: np.ndarray, out: np.ndarray) -> None:
+    """`np.searchsorted` with no branches, for many cells at a time; some fifteen times faster."""
+    for start in range(0, len(cells), len(places)):
+        values, codes = cells[start : start + len(places)], out[start : start + len(places)]
+        places[:] = 1
+        while places[0] < len(heap):
             for row in range(len(values)):
-                places[row] += step * (edges[np.uint32(places[row] + step - 1)] < values[row])
-            step >>= 1
+                places[row] += places[row] + np.uint64(heap[places[row]] < values[row])
         for row in range(len(values)):
-            places[row] = (places[row] + 1) * ((values[row] == values[row]) & (values[row] != missing))
+            present = (values[row] == values[row]) & (values[row] != missing)
+            codes[row] = (places[row] - np.uint64(len(heap) - 1)) * np.uint64(present)
 
 
 def encode_columns(features: list[Feature], columns: list[Cells], n_rows: int, n_codes: int) -> np.ndarray:
     """The codes, a row of the matrix for each feature."""
     codes = np.empty((len(features), n_rows), code_type(n_codes))
     for feature, cells, out in zip(features, columns, codes, strict=True):
-        feature.encode(cells, out)
+        feature.encode(cells, out, large=codes.size >= _COMPILE_FROM_CELLS)
     return codes
 
 

@@ -1,0 +1,174 @@
+"""The kernel's passes over the rows of a node. Indices are unsigned, which spares Numba a check for each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from id3sql.compiling import compilable, prefetch
+from id3sql.growing import draft as link
+from id3sql.growing.kernel_scores import ALL, STEER, NodeFacts, Scratch, size_and_cost, sort_by
+from id3sql.growing.rules import VARIANCE, Rules
+
+# A deep node's rows are scattered, so each is fetched from memory this many turns before its use.
+_AHEAD = 12
+
+
+class Table(NamedTuple):
+    """Arrays that a task lacks are empty."""
+
+    codes: np.ndarray
+    classes: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    class_weights: np.ndarray
+    first_bin: np.ndarray  # Of each feature in the histogram, and then the end.
+    categorical: np.ndarray
+
+
+class Work(NamedTuple):
+    rows: np.ndarray
+    spare_rows: np.ndarray
+    histogram: np.ndarray  # By bin: the rows of each class, or the rows and their centred total.
+    flat_histogram: np.ndarray
+    present: np.ndarray  # From each feature's first bin on: its codes at the node, ascending.
+    n_present: np.ndarray
+    marks: np.ndarray
+    branches: np.ndarray
+    live: np.ndarray  # The classes present at the node.
+    drawn: np.ndarray
+    slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
+
+
+@compilable
+def summarise(
+    rules: Rules, table: Table, work: Work, sums: np.ndarray, rows: np.ndarray, stats: np.ndarray
+) -> tuple[NodeFacts, float]:
+    """Fill in a node's sums, and its stats unless its parent has. Returns its facts and its centre."""
+    weights, weighted = table.weights, len(table.weights) > 0
+    n_rows = centre = half_range = 0.0
+    n_live = 0
+    if rules.criterion == VARIANCE:
+        lowest, highest, total, squares = np.inf, -np.inf, 0.0, 0.0
+        for row in rows:
+            weight, target = weights[row] if weighted else 1.0, table.targets[row]
+            n_rows += weight
+            centre += weight * target
+            lowest, highest = min(lowest, target), max(highest, target)
+        centre, half_range = min(max(centre / n_rows, lowest), highest), (highest - lowest) / 2
+        for row in rows:
+            weight, offset = weights[row] if weighted else 1.0, table.targets[row] - centre
+            total += weight * offset
+            squares += weight * offset * offset
+        shift = total / n_rows
+        stats[0], stats[1], stats[2] = n_rows, centre + shift, squares / n_rows - shift * shift
+        sums[ALL, 0], sums[ALL, 1], work.live[0], work.live[1], n_live = n_rows, total, 0, 1, 2
+    else:
+        counted = False
+        for count in stats:
+            counted |= count > 0
+        for row in rows[: 0 if counted else len(rows)]:
+            stats[np.uint16(table.classes[row])] += weights[row] if weighted else 1.0
+        for label in range(len(stats)):
+            if stats[label] > 0:
+                work.live[n_live] = label
+                sums[ALL, n_live], sums[STEER, n_live] = stats[label], table.class_weights[label]
+                n_rows += stats[label]
+                n_live += 1
+    size, cost = size_and_cost(rules.criterion, sums, ALL, n_live)
+    impurity = stats[2] if rules.criterion == VARIANCE else cost / size
+    return NodeFacts(n_rows, size, cost, impurity, half_range, n_live), centre
+
+
+@compilable
+def fill_histogram(table: Table, work: Work, rows: np.ndarray, candidates: np.ndarray, centre: float) -> None:
+    codes, classes, targets, weights = table.codes, table.classes, table.targets, table.weights
+    cells, slots, width = work.flat_histogram, work.slots, np.uint64(work.histogram.shape[1])
+    for slot in range(len(candidates)):
+        slots[slot, 0], slots[slot, 1] = candidates[slot], table.first_bin[candidates[slot]] * width
+    for place in range(len(rows)):
+        row, later = rows[place], rows[min(place + _AHEAD, len(rows) - 1)]
+        prefetch(codes, later)
+        weight, own = 1.0, codes[row]
+        if len(weights):
+            prefetch(weights, later)
+            weight = weights[row]
+        if len(classes):
+            prefetch(classes, later)
+            label = np.uint64(classes[row])
+            for slot in range(len(candidates)):
+                cells[slots[slot, 1] + own[slots[slot, 0]] * width + label] += weight
+        else:
+            prefetch(targets, later)
+            offset = weight * (targets[row] - centre)
+            for slot in range(len(candidates)):
+                cell = slots[slot, 1] + own[slots[slot, 0]] * width
+                cells[cell] += weight
+                cells[cell + np.uint64(1)] += offset
+
+
+@compilable
+def gather(table: Table, work: Work, scratch: Scratch, n_live: int, rows: np.ndarray, feature: int) -> int:
+    """List a feature's codes at the node and copy their cells to the scratch. Returns how many there are."""
+    first_bin, histogram, live = table.first_bin[feature], work.histogram, work.live
+    present = work.present[first_bin : table.first_bin[feature + 1]]
+    n_listed = len(present)
+    if len(rows) * 16 < n_listed * n_live:  # Then the rows are quicker to go through than the bins.
+        n_listed = 0
+        for row in rows:
+            code = table.codes[row, feature]
+            if not work.marks[code]:
+                work.marks[code], present[n_listed], scratch.positions[n_listed] = 1, code, code
+                n_listed += 1
+        for code in present[:n_listed]:
+            work.marks[code] = 0
+        sort_by(scratch.positions, present, n_listed)
+    else:
+        for place in range(n_listed):
+            present[place] = place
+    n_values = 0
+    for place in range(n_listed):
+        code, size = present[place], 0.0
+        for each in range(n_live):
+            scratch.cells[n_values, each] = histogram[first_bin + code, live[each]]
+            size += histogram[first_bin + code, live[each]]
+        size = size if len(table.classes) else histogram[first_bin + code, 0]
+        present[n_values], scratch.sizes[n_values] = code, size
+        n_values += size > 0
+    work.n_present[feature] = n_values
+    return n_values
+
+
+@compilable
+def partition(column: np.ndarray, work: Work, links: np.ndarray, node: int, rows: np.ndarray) -> None:
+    """Sort a node's rows by the branch that `work.marks` gives each code, keeping their order."""
+    spare, branch_of = work.spare_rows, work.marks
+    children = links[links[node, link.FIRST_CHILD] :][: links[node, link.N_CHILDREN]]
+    if len(children) == 2:  # Written without a branch, which would be mispredicted half the time.
+        n_left = n_right = np.uint64(0)
+        for place in range(len(rows)):
+            prefetch(column, rows[min(place + 4 * _AHEAD, len(rows) - 1)])
+            row = rows[place]
+            right = np.uint64(branch_of[column[row]])
+            rows[n_left] = spare[n_right] = row
+            n_left += np.uint64(1) - right
+            n_right += right
+        for place in range(n_right):
+            rows[n_left + np.uint64(place)] = spare[place]
+        children[0, link.N_RECORDS], children[1, link.N_RECORDS] = n_left, n_right
+    else:
+        for place in range(len(rows)):
+            spare[place] = rows[place]
+            children[branch_of[column[rows[place]]], link.N_RECORDS] += 1
+        for branch in range(1, len(children)):
+            before = children[branch - 1]
+            children[branch, link.FIRST_ROW] = before[link.FIRST_ROW] + before[link.N_RECORDS]
+        for row in spare[: len(rows)]:
+            child = children[branch_of[column[row]]]
+            rows[child[link.FIRST_ROW]] = row
+            child[link.FIRST_ROW] += 1
+    first_row = np.int64(links[node, link.FIRST_ROW])
+    for branch in range(len(children)):
+        children[branch, link.FIRST_ROW] = first_row
+        first_row += children[branch, link.N_RECORDS]
