@@ -25,13 +25,14 @@ from id3sql.model.nodes import LEAF, MEAN, VARIANCE, Nodes
 _SMALL_CELLS_IN_ALL_TREES = 700_000
 # The SQL step has columns for each class, and beyond this many it takes longer to plan than to run.
 _MANY_CLASSES = 32
+_SMALL_CLASSES = 100  # Beyond this, planning even a small table's queries takes longer than compiling.
 
 
 def grow_trees(table: TrainingTable, recipe: Recipe, strategy: str) -> tuple[list[Nodes], list[Counter[str]]]:
     """The unpruned trees, and how many of each one's splits came from "sql" and from "kernel"."""
     cells = table.n_records * len(recipe.features)
     small = cells <= SMALL_CELLS and cells * len(recipe.samples) <= _SMALL_CELLS_IN_ALL_TREES
-    small &= table.engine.holds_rows_here
+    small &= table.engine.holds_rows_here and recipe.rules.n_classes <= _SMALL_CLASSES
     room = 0 if strategy == "sql" or (strategy == "auto" and small) else rows_a_task(table, recipe)
     root_by_sql = strategy == "auto" and recipe.rules.n_classes <= _MANY_CLASSES
     nodes, open_nodes = _roots(table, recipe)
