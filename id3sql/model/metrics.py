@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_PROBABILITY = 1e-15
-# AUC compares probabilities to 16 significant bits, which bounds what a partition has to send.
+# AUC compares odds, which are as fine near 1 as near 0, to 16 significant bits,
+# which bounds what a partition has to send.
 _KEPT_BITS = np.uint32(0xFFFFFF00)
 
 
@@ -62,7 +63,8 @@ class Tally:
         own = scores[np.arange(len(target)), target * known] * known
         self.sums[1] -= (weight * np.log(np.maximum(own, _LEAST_PROBABILITY))).sum()
         for label in self.ranks:
-            keys = scores[:, label].astype(np.float32).view(np.uint32) & _KEPT_BITS
+            odds = scores[:, label] / np.maximum(1 - scores[:, label], _LEAST_PROBABILITY)
+            keys = odds.astype(np.float32).view(np.uint32) & _KEPT_BITS
             is_own = target == label
             self._add_ranks(label, keys, weight * ~is_own, weight * is_own)
 
