@@ -62,7 +62,7 @@ class Engine(ABC):
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        self.cleanup.close()
+        self.cleanup.__exit__(*failure)
 
     @property
     @abstractmethod

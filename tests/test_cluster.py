@@ -1,0 +1,121 @@
+"""Fits in a Spark application of their own: on executors that lack id3sql or die, and under Ctrl-C."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import psutil, pytest
+from pyspark.sql import SparkSession
+from comparing import assert_same_trees
+import id3sql
+
+builder = SparkSession.builder.config("spark.ui.enabled", "false").config("spark.sql.shuffle.partitions", "4")
+ROWS = ["id % 7 AS a", "string(hash(id) % 5) AS b", "hash(id, 1) % 50 AS c", "id % 7 + hash(id) % 5 > hash(id, 2) % 3 + 3 AS y"]
+"""
+
+
+def run(script, tmp_path, **environment):
+    environment = {
+        **os.environ,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "PYSPARK_PYTHON": sys.executable,
+        **environment,
+    }
+    for inherited in ("SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED", "SPARK_LOCAL_REMOTE", "SPARK_API_MODE"):
+        environment.pop(inherited, None)
+    # The tests' folder is on the driver's path alone.
+    program = (
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r})" + PRELUDE + textwrap.dedent(script)
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+
+
+def python_without(tmp_path, *packages):
+    """An interpreter with the installed packages, but for those whose names hold one of these."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    site = next((tmp_path / "bare").glob("lib/*/site-packages"))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(name in entry.name for name in packages):
+            (site / entry.name).symlink_to(entry)
+    python = str(tmp_path / "bare" / "bin" / "python")
+    assert subprocess.run([python, "-c", "import id3sql"], cwd=tmp_path, capture_output=True).returncode
+    return python
+
+
+def test_executors_without_id3sql_fit_and_predict_though_one_is_killed(tmp_path):
+    script = """
+        from id3sql.growing import levels
+
+        spark = builder.master("local-cluster[2,1,1024]").getOrCreate()
+        rows = spark.range(100_000, numPartitions=4).selectExpr(*ROWS)
+        finish, killed = levels.finish_by_kernel, []
+
+        def kill_an_executor():
+            for process in psutil.Process().children(recursive=True):
+                if "org.apache.spark.executor.CoarseGrainedExecutorBackend" in process.cmdline():
+                    process.kill()
+                    return killed.append(process)
+
+        def finish_with_a_loss(*arguments):
+            threading.Timer(0.3, kill_an_executor).start()
+            return finish(*arguments)
+
+        levels.finish_by_kernel = finish_with_a_loss
+        model = id3sql.fit(rows, "y", algorithm="cart", max_depth=6)
+        levels.finish_by_kernel = finish
+        local = rows.toPandas()
+        assert killed
+        assert_same_trees(model, id3sql.fit(local, "y", algorithm="cart", max_depth=6))
+        assert model.predict(rows).toPandas()["prediction"].equals(model.predict(local)["prediction"])
+    """
+    run(script, tmp_path, PYSPARK_PYTHON=python_without(tmp_path, "id3sql", "duckdb"))
+
+
+def test_executors_without_numba_are_told_what_to_install(tmp_path):
+    script = """
+        rows = builder.master("local[1]").getOrCreate().range(100_000).selectExpr(*ROWS)
+        with pytest.raises(id3sql.Id3SqlError, match="pip install numba"):
+            id3sql.fit(rows, "y")
+    """
+    run(script, tmp_path, PYSPARK_PYTHON=python_without(tmp_path, "id3sql", "numba"))
+
+
+@pytest.mark.parametrize("session", ["master('local[1]')", "remote('local[1]')"])
+def test_ctrl_c_stops_the_jobs(tmp_path, session):
+    script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        spark = builder.config("spark.connect.grpc.binding.port", "15099").{session}.getOrCreate()
+        spark.conf.set("spark.sql.ansi.enabled", "false")
+        # Many rows and then none, so the scan runs for hours and stores little.
+        endless = spark.range(10**13, numPartitions=1).where("id < 100000 OR xxhash64(id) = 0").selectExpr(*ROWS)
+        from id3sql.engines.spark.engine import SparkEngine
+
+        reduce = SparkEngine.reduce
+
+        def reduce_until_interrupted(*arguments):
+            threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            return reduce(*arguments)
+
+        SparkEngine.reduce = reduce_until_interrupted
+        with pytest.raises(KeyboardInterrupt):
+            id3sql.fit(endless, "y")
+        assert spark.range(5).count() == 5  # It needs the only slot.
+    """
+    run(script, tmp_path)

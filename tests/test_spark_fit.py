@@ -1,0 +1,171 @@
+"""Spark grows the trees that DuckDB grows, whether the driver or the executors hold the rows."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from comparing import assert_same_evaluations, assert_same_trees, outline
+from generators import CLASSIFICATION_OPTIONS, REGRESSION_OPTIONS, random_table, shuffled
+from sparking import to_spark
+from test_known_trees import PUBLISHED, WEKA, as_text
+
+import id3sql
+
+
+@pytest.fixture
+def distributed(monkeypatch):
+    """No table counts as small, so the executors hold the rows."""
+    monkeypatch.setattr("id3sql.engines.spark.engine.SMALL_CELLS", 0)
+
+
+@pytest.mark.parametrize("strategy", ["sql", "kernel"])
+@pytest.mark.parametrize(
+    "name", [n if n == "loan" else pytest.param(n, marks=pytest.mark.slow) for n in WEKA]
+)
+def test_wekas_trees(spark, shared, tmp_path, name, strategy):
+    frame, label = as_text(shared, name)
+    model = id3sql.fit(to_spark(spark, frame, tmp_path), label, strategy=strategy)
+    assert_same_trees(model, id3sql.fit(frame, label))  # Which test_known_trees.py holds to Weka's.
+    unused = model.summary.splits_by_kernel if strategy == "sql" else model.summary.splits_by_sql
+    assert unused == 0
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_gains(spark, shared, tmp_path, name):
+    frame, label = as_text(shared, name)
+    rows = id3sql.rank_features(to_spark(spark, frame, tmp_path), label).collect()
+    entropy, gains = PUBLISHED[name]
+    assert [row.feature for row in rows] == list(gains)
+    assert [row.gain for row in rows] == pytest.approx(list(gains.values()), abs=2e-4)
+    assert rows[0].entropy == pytest.approx(entropy, abs=2e-4)
+
+
+def test_the_textbook_recursion_gives_the_same_tree(spark, shared, tmp_path):
+    def grow(rows, path):
+        classes = rows.select("label").distinct().collect()
+        if len(classes) == 1:
+            return {" and ".join(path): classes[0].label}
+        best, leaves = id3sql.rank_features(rows, "label").first().feature, {}
+        for (value,) in rows.select(best).distinct().collect():
+            leaves |= grow(rows.where(rows[best] == value).drop(best), [*path, f"{best} = {value}"])
+        return leaves
+
+    loans = to_spark(spark, as_text(shared, "loan")[0], tmp_path)
+    expected = {
+        "isHouse = 是": "是",
+        "isHouse = 否 and isWork = 是": "是",
+        "isHouse = 否 and isWork = 否": "否",
+    }
+    assert grow(loans, []) == expected == outline(id3sql.fit(loans, "label"))
+
+
+EVERYDAY = ("c45-class-weight", "gini-min-leaf", "variance")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in EVERYDAY else pytest.param(name, marks=pytest.mark.slow)
+        for name in (*CLASSIFICATION_OPTIONS, *REGRESSION_OPTIONS)
+    ],
+)
+def test_spark_equals_duckdb(spark, tmp_path, name):
+    seed = len(name)
+    options = {**{**CLASSIFICATION_OPTIONS, **REGRESSION_OPTIONS}[name], "max_depth": 2, "strategy": "sql"}
+    weights = [None, "whole", "fractional"][seed % 3]
+    table = random_table(seed, 400, 0 if name in REGRESSION_OPTIONS else 2 + seed % 2, weights=weights)
+    options["weight"] = weights and "w"
+    assert_same_trees(
+        id3sql.fit(to_spark(spark, table, tmp_path), "y", **options), id3sql.fit(table, "y", **options)
+    )
+
+
+@pytest.mark.parametrize("n_partitions", [1, pytest.param(5, marks=pytest.mark.slow)])
+def test_partitioning_changes_neither_tree_nor_folds(spark, tmp_path, distributed, n_partitions):
+    table, options = random_table(1, 3000, 3), {"algorithm": "cart", "cv": 2, "max_bins": 8}
+    frame = to_spark(spark, shuffled(table, n_partitions), tmp_path).repartition(n_partitions)
+    model, expected = id3sql.fit(frame, "y", **options), id3sql.fit(table, "y", **options)
+    assert_same_trees(model, expected)
+    assert_same_evaluations(model.held_out, expected.held_out)
+    assert model.summary.splits_by_sql == 1 < model.summary.splits_by_kernel
+    assert_same_evaluations(model.evaluate(frame), expected.evaluate(table))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        pytest.param({"task_memory": 150_000}, marks=pytest.mark.slow),
+        pytest.param({"subspace": "weighted", "permutation_importance": True}, marks=pytest.mark.slow),
+    ],
+)
+def test_spark_grows_the_same_forest(spark, tmp_path, options):
+    table, shared_options = random_table(2, 2000, 2), {"n_estimators": 4, "max_depth": 5}
+    forest = id3sql.fit_forest(to_spark(spark, table, tmp_path), "y", **shared_options, **options)
+    expected = id3sql.fit_forest(table, "y", **shared_options, **{**options, "task_memory": None})
+    assert_same_trees(forest, expected)
+    assert_same_evaluations(forest.held_out, expected.held_out)
+    assert forest.figures.permutation == pytest.approx(expected.figures.permutation)
+    assert (forest.summary.splits_by_sql > 0) == ("task_memory" in options)
+
+
+def test_values_that_the_first_rows_lack(spark, tmp_path, distributed):
+    late = ["", 'a"b\\', "青年\n", "${x}", None, *(f"v{number}" for number in range(300))]
+    values = ["p", "q"] * 500 + late * 30
+    labels = [str(len(value or "")) for value in values]
+    table = pa.table({"late": values, "early": ["x", "y"] * (len(values) // 2), "y": labels})
+    model = id3sql.fit(to_spark(spark, table, tmp_path, n_files=1), "y")
+    assert_same_trees(model, id3sql.fit(table, "y"))
+    assert model.training_score == 1
+
+
+@pytest.mark.parametrize("strategy", ["auto", "kernel"])
+def test_every_column_type(spark, tmp_path, strategy):
+    steps, moment = np.arange(64), datetime.datetime(2021, 3, 14, 2, 30)
+    bit = [(steps >> place & 1).tolist() for place in range(6)]
+    columns = {
+        "big": [2**62 + each for each in bit[0]],
+        "money": pa.array([decimal.Decimal("0.10") + each for each in bit[1]], pa.decimal128(38, 18)),
+        "naive": [moment + datetime.timedelta(microseconds=each) for each in bit[2]],
+        "zoned": [moment.replace(tzinfo=datetime.UTC) + datetime.timedelta(seconds=each) for each in bit[3]],
+        "single": pa.array([0.1 if each else float("nan") for each in bit[4]], pa.float32()),
+        "day": [datetime.date(1969, 12, 31) + datetime.timedelta(each) for each in bit[5]],
+    }
+    first_set = [next((place for place in range(6) if step >> place & 1), 6) for step in steps]
+    table = pa.table({**columns, "y": pa.array(first_set, pa.int16())})
+    model = id3sql.fit(to_spark(spark, table, tmp_path), "y", strategy=strategy)
+    assert_same_trees(model, id3sql.fit(table, "y"))
+    assert model.training_score == 1
+
+
+def test_melt_counts_equal_the_embedded_ones(spark, tmp_path):
+    table = random_table(3, 100, kinds=("text", "boolean", "integer", "date"))
+    counts = id3sql.melt_counts(to_spark(spark, table, tmp_path), "y")
+    assert {tuple(row) for row in counts.collect()} == {
+        tuple(row.values()) for row in id3sql.melt_counts(table, "y").to_pylist()
+    }
+
+
+@pytest.mark.parametrize("strategy", ["auto", "kernel"])
+def test_faults_are_named(spark, strategy):
+    rows = spark.range(400).selectExpr("id % 3 AS x", "id % 2 AS y", "id - 1 AS w", "array(id) AS list")
+    faults = {
+        "no rows": (rows.drop("list").where("x > 5"), {}),
+        "'list' holds array<bigint>": (rows, {}),
+        "'w' has the value -1": (rows.drop("list"), {"weight": "w"}),
+        "no features": (rows.select("y"), {}),
+    }
+    for message, (frame, options) in faults.items():
+        with pytest.raises(id3sql.Id3SqlError, match=message):
+            id3sql.fit(frame, "y", strategy=strategy, **options)
+
+
+def test_a_collation_does_not_merge_values(spark, distributed):
+    if int(spark.version[0]) < 4:
+        pytest.skip("collations came with Spark 4")
+    rows = spark.range(1000).selectExpr("IF(id % 2 = 0, 'a', 'A') COLLATE UTF8_LCASE AS x", "id % 2 AS y")
+    model = id3sql.fit(rows, "y")
+    assert outline(model) == {"x = A": 1, "x = a": 0}
+    assert model.predict(rows).where("prediction != y").count() == 0
