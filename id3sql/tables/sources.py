@@ -93,7 +93,7 @@ class PandasSource(LocalSource):
         return self.frame
 
     def with_columns(self, added: pa.Table) -> Any:
-        frame = self.whole().copy(deep=False)
+        frame = self.whole().assign()  # A copy, lazy where pandas can: edits must not reach the input.
         for name, column in zip(added.column_names, added.columns, strict=True):
             frame[name] = column.to_pandas().array
         return frame
@@ -108,6 +108,8 @@ class PandasSource(LocalSource):
         if name not in self._arrays:
             try:
                 self._arrays[name] = pa.array(self.frame.iloc[:, self._places[name]], from_pandas=True)
+            except UnicodeError as error:
+                raise unsupported(name, "text that is not valid Unicode") from error
             except (pa.ArrowException, OverflowError, TypeError) as error:
                 raise unsupported(name, f"values of mixed or unknown types ({error.args[0]})") from error
         return self._arrays[name]
@@ -180,4 +182,7 @@ def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> 
 def _slices(table: pa.Table) -> Iterator[pa.Table]:
     most = block_rows(table.num_columns)
     size = -(-table.num_rows // max(1, -(-table.num_rows // most)))
-    return (table.slice(start, size) for start in range(0, table.num_rows, size or 1))
+    # Arrow does not shorten the last slice of a table without columns.
+    return (
+        table.slice(start, min(size, table.num_rows - start)) for start in range(0, table.num_rows, size or 1)
+    )
