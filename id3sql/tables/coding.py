@@ -97,8 +97,9 @@ class Coding:
 
 def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
     if profile.n_rows == 0:
-        reason = f" with a value of {layout.label.name!r}" if profile.n_unlabelled else ""
-        reason += " and a weight above 0" if layout.weight and reason else ""
+        needs = [f"a value of {layout.label.name!r}"] if profile.n_unlabelled else []
+        needs += ["a weight above 0"] if layout.weight else []
+        reason = f" with {' and '.join(needs)}" if needs else ""
         raise Id3SqlError(f"The table has no rows{reason} to learn from.")
     whole = profile.n_fractional == 0
     mean_weight = float(f"{profile.weight / profile.n_rows:.9g}")  # The last digits depend on row order.
@@ -124,7 +125,7 @@ def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
         n_unlabelled=profile.n_unlabelled,
         total_weight=float(profile.weight if whole else profile.n_rows),
         weight_scale=None if whole else 1 / mean_weight,
-        clumping=1.0 if whole else round(profile.squared_weight / profile.weight / mean_weight, 3),
+        clumping=1.0 if whole else round((profile.weight_norm / mean_weight) ** 2 / profile.n_rows, 3),
         target_mean=float(profile.target_sum / profile.weight),
     )
 

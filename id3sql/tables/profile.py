@@ -135,7 +135,8 @@ class Profile:
         self.classes = Distinct(MAX_CATEGORIES)
         self.sample = Sample(max(10_000, min(max_bins**2, _SAMPLE_CELLS // max(len(self.numeric), 1))))
         self.n_rows = self.n_unlabelled = self.n_fractional = 0
-        self.weight = self.squared_weight = 0.0
+        self.weight = 0.0
+        self.weight_norm = 0.0  # The root of the sum of squares, which itself could underflow.
         self.target_sum = 0.0
 
     def add(self, block: Block) -> None:
@@ -146,7 +147,8 @@ class Profile:
         self.n_rows += block.n_rows
         self.weight += weight.sum()
         if block.weight is not None:
-            self.squared_weight += np.square(weight).sum()
+            top = weight.max()
+            self.weight_norm = np.hypot(self.weight_norm, top * np.sqrt(np.square(weight / top).sum()))
             self.n_fractional += int(np.count_nonzero(weight != np.floor(weight)))
         for column, cells in zip(self.columns, block.features, strict=True):
             column.add(cells, block)
@@ -159,8 +161,9 @@ class Profile:
             self.sample.add([hash_rows(numbers), weight, *numbers])
 
     def merge(self, other: Profile) -> Profile:
-        for name in ("n_rows", "n_unlabelled", "n_fractional", "weight", "squared_weight", "target_sum"):
+        for name in ("n_rows", "n_unlabelled", "n_fractional", "weight", "target_sum"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.weight_norm = np.hypot(self.weight_norm, other.weight_norm)
         for mine, theirs in zip(self.columns, other.columns, strict=True):
             mine.merge(theirs)
         self.classes.merge(other.classes)
