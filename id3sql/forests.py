@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -138,4 +138,4 @@ def _min_samples_leaf(table: TrainingTable, options: Options) -> int | None:
 
 
 def _listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, str | int | float) else list(values)
+    return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)

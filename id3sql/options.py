@@ -6,7 +6,7 @@ import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,6 +126,10 @@ def _checked(name: str, value: Any) -> Any:
             raise Id3SqlError(
                 f"class_weight must be 'balanced' or a positive weight by class, not {value!r}."
             )
+    elif name in ("progress", "oob", "permutation_importance"):
+        if not isinstance(value, Hashable) or value not in (True, False):
+            raise Id3SqlError(f"{name} must be True or False, not {value!r}.")
+        return bool(value)
     elif name == "weight" and not isinstance(value, str):
         raise Id3SqlError("weight must be the name of a column of the table.")
     return value
@@ -136,7 +140,7 @@ def _max_features(value: Any) -> int | float | str:
         return int(value)
     if _is_number(value) and 0 < value <= 1:
         return float(value)
-    if value not in ("sqrt", "log2", "all"):
+    if not isinstance(value, str) or value not in ("sqrt", "log2", "all"):
         raise Id3SqlError(
             f"max_features must be a count, a share up to 1.0, 'sqrt', 'log2' or 'all', not {value!r}."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -91,7 +92,7 @@ def _cutoff(model: Model, positive: Any, threshold: float | None) -> Cutoff | No
     if positive is None:
         raise Id3SqlError(f"threshold needs positive, the class that it is for: one of {model.classes}.")
     threshold = 0.5 if threshold is None else threshold
-    if isinstance(threshold, str) or not 0 <= threshold <= 1:
+    if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
         raise Id3SqlError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
     return Cutoff(model.label.index_of(positive, "positive"), float(threshold))
 
