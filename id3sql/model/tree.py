@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import InitVar, dataclass, field, replace
+import operator
+from dataclasses import InitVar, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +52,17 @@ class TreeNode:
             raise AttributeError(name)
         object.__setattr__(self, name, tuple(map(self._model.node, self._model.nodes.children(self.id))))
         return self.children
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TreeNode):
+            return NotImplemented
+        own = operator.attrgetter(*(each.name for each in fields(self) if each.name != "children"))
+        pairs = [(self, other)]
+        for mine, theirs in pairs:
+            if own(mine) != own(theirs) or len(mine.children) != len(theirs.children):
+                return False
+            pairs.extend(zip(mine.children, theirs.children, strict=True))
+        return True
 
     @property
     def is_leaf(self) -> bool:
@@ -135,10 +147,12 @@ class TreeModel(Model):
 
     def evaluate(self, data: Any, weight: str | None = None) -> Evaluation:
         found = super().evaluate(data, weight)
-        totals = [sum(row) for row in found.matrix] if self.classes else self.nodes.stats[0]
+        scale = self.summary.weight_scale  # Training rescales fractional weights, and rounds them.
+        totals = [sum(row) * (scale or 1) for row in found.matrix] if self.classes else self.nodes.stats[0]
+        slack = np.array([found.n_rows] * len(totals) + [10]) * (1e-6 if scale else 1e-12)
         same_size = found.n_rows == self.summary.n_rows and len(totals) == self.nodes.stats.shape[1]
         if same_size and np.allclose(
-            [*totals, found.score], [*self.nodes.stats[0], self.training_score], rtol=1e-7
+            [*totals, found.score], [*self.nodes.stats[0], self.training_score], rtol=1e-7, atol=slack + 1e-8
         ):
             return replace(found, scope="training")
         return found
