@@ -108,14 +108,14 @@ def held_out_tallies(table: TrainingTable, trees: Sequence[Nodes], samples: Sequ
     """How each tree does on the rows that its sample holds out."""
     coding = table.coding
     predictors = [Predictor(coding.features, [tree], table.class_weights, on_codes=True) for tree in trees]
-    score = functools.partial(_tally_held_out, predictors, samples, coding.target_mean)
+    score = functools.partial(_tally_held_out, predictors, samples)
     return table.engine.reduce(table.rows.map(score), merge_tallies)
 
 
 def _tally_held_out(
-    predictors: Sequence[Predictor], samples: Sequence[Sample], centre: float, blocks: Iterable[Rows]
+    predictors: Sequence[Predictor], samples: Sequence[Sample], blocks: Iterable[Rows]
 ) -> Iterator[list[Tally]]:
-    tallies = [Tally(len(each.class_weights), centre) for each in predictors]
+    tallies = [Tally(len(each.class_weights)) for each in predictors]
     for block in blocks:
         for predictor, sample, tally in zip(predictors, samples, tallies, strict=True):
             predictor.tally(block.take(sample.held_out(block)), tally)
@@ -182,6 +182,6 @@ def _stopped_in_validation(
         rows = labelled_rows(engine, source, router, coding.label, weight).map(rows_only)
         count = functools.partial(sum_by_node, router, roots, coding.n_classes, coding.target_mean, None)
         stopped = engine.reduce(rows.map(count), sum)
-    if stopped is None or not stopped.any():
+    if stopped is None or not stopped[:, :-1].any():
         raise Id3SqlError(f"The validation table has no rows with a known value of {coding.label.name!r}.")
     return np.split(stopped, roots[1:])

@@ -32,7 +32,7 @@ def out_of_bag_tallies(
     whole: Sequence[int],
 ) -> dict[int, Tally]:
     """By the number of trees. Only the tallies of the `whole` sizes have every measure."""
-    score = functools.partial(_tally, predictor, samples, sizes, whole, table.coding.target_mean)
+    score = functools.partial(_tally, predictor, samples, sizes, whole)
     return dict(zip(sizes, table.engine.reduce(table.rows.map(score), merge_tallies), strict=True))
 
 
@@ -53,12 +53,9 @@ def _tally(
     samples: Sequence[Sample],
     sizes: Sequence[int],
     whole: Sequence[int],
-    centre: float,
     blocks: Iterable[Rows],
 ) -> Iterator[list[Tally]]:
-    tallies = {
-        size: Tally(len(predictor.class_weights), centre, score_only=size not in whole) for size in sizes
-    }
+    tallies = {size: Tally(len(predictor.class_weights), score_only=size not in whole) for size in sizes}
     for block in blocks:
         totals, votes = np.zeros((block.size, predictor.values.shape[1])), np.zeros(block.size)
         for size, (sample, root) in enumerate(zip(samples, predictor.roots, strict=True), start=1):

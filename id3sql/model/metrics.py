@@ -23,8 +23,9 @@ _KEPT_BITS = np.uint32(0xFFFFFF00)
 
 
 class Tally:
-    def __init__(self, n_classes: int, centre: float = 0.0, score_only: bool = False) -> None:
-        self.n_classes, self.centre, self.score_only = n_classes, centre, score_only
+    def __init__(self, n_classes: int, score_only: bool = False) -> None:
+        self.n_classes, self.score_only = n_classes, score_only
+        self.centre = 0.0  # The first target seen. Sums about it keep their digits, however large y is.
         self.confusion = np.zeros((n_classes, n_classes))
         self.strangers: dict[Any, np.ndarray] = {}  # Rows of `confusion` for labels that are not classes.
         self.sums = np.zeros(5)  # The weight and the log loss; or the weight, |e|, e², y and y².
@@ -46,6 +47,8 @@ class Tally:
         weight = np.ones(len(target)) if weight is None else weight
         self.n_rows += len(target)
         if not self.n_classes:
+            if self.sums[0] == 0 and len(target):
+                self.centre = float(target[0])
             error, offset = target - predicted, target - self.centre
             self.sums += [(weight * each).sum() for each in (1, np.abs(error), error**2, offset, offset**2)]
             return
@@ -70,7 +73,10 @@ class Tally:
 
     def merge(self, other: Tally) -> Tally:
         self.confusion += other.confusion
-        self.sums += other.sums
+        if self.sums[0] == 0:
+            self.centre = other.centre
+        shift, (weight, *_, total, _) = other.centre - self.centre, other.sums
+        self.sums += other.sums + [0, 0, 0, weight * shift, (2 * total + weight * shift) * shift]
         self.unseen += other.unseen
         self.n_rows += other.n_rows
         self.n_left_out += other.n_left_out

@@ -34,7 +34,7 @@ def labelled_rows(engine: Engine, source: Any, router: Router, label: Feature, w
 
 
 def tally_rows(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[list[Tally]]:
-    tally = Tally(len(predictor.class_weights), centre=predictor.values[0, 0])
+    tally = Tally(len(predictor.class_weights))
     for rows, strangers, n_unlabelled in blocks:
         predictor.tally(rows, tally, strangers)
         tally.n_left_out += n_unlabelled
