@@ -22,7 +22,7 @@ _VALUES = {
 # Each way to grow a tree, unpruned. `n_classes=0` tables take REGRESSION_OPTIONS.
 CLASSIFICATION_OPTIONS = {
     "id3": {},
-    "id3-min-gain": {"min_gain": 0.1},
+    "id3-min-gain": {"min_gain": 0.04},
     "id3-min-leaf": {"min_samples_leaf": 6},
     "id3-depth": {"max_depth": 2},
     "id3-balanced": {"class_weight": "balanced"},
