@@ -19,7 +19,7 @@ import pyarrow as pa
 from id3sql.errors import Id3SqlError
 from id3sql.model.base import Model
 from id3sql.model.storage import load
-from id3sql.tables.columns import NUMBER_TYPES, column_type
+from id3sql.tables.columns import TIME_TYPES, column_type
 
 try:
     import mlflow.pyfunc
@@ -36,11 +36,8 @@ _MLFLOW_TYPES = {
     "boolean": "boolean",
     "integer": "long",
     **dict.fromkeys(("float", "decimal"), "double"),
-    **dict.fromkeys(("date", "timestamp", "timestamptz"), "datetime"),
+    **dict.fromkeys(TIME_TYPES, "datetime"),
 }
-# MLflow's `long` refuses floats and its `double` refuses int64, yet pandas gives one column either type,
-# according to whether a batch has a gap. Its `datetime` refuses time zones. The model checks these itself.
-_ANY_TYPE_INPUTS = (*NUMBER_TYPES, "timestamptz")
 
 
 def log_model(
@@ -99,11 +96,11 @@ def _load_pyfunc(path: str) -> _Pyfunc:
 
 
 def _restored(column: pd.Series, kind: str) -> pd.Series:
-    """MLflow has one type for dates and times, and JSON has none."""
+    """JSON has no dates or times, so they may come as text."""
     if kind == "date":
         dates = pa.array(pd.to_datetime(column), from_pandas=True).cast(pa.date32(), safe=False)
         return pd.Series(pd.arrays.ArrowExtensionArray(dates), column.index)
-    return pd.to_datetime(column, utc=True) if kind == "timestamptz" else column
+    return pd.to_datetime(column, utc=kind == "timestamptz") if kind in TIME_TYPES else column
 
 
 @contextmanager
@@ -126,20 +123,21 @@ def _pyfunc_arguments(model: Model, options: Mapping[str, Any]) -> Iterator[dict
             "data_path": str(data),
             "code_paths": [str(code)],
             "signature": signature,
+            "metadata": {"column_types": model.column_types},
             "pip_requirements": _pinned_requirements(),
         }
 
 
 def _signature(model: Model, options: Mapping[str, Any]) -> ModelSignature:
     # A schema cannot be empty, so a tree of one leaf asks for its first feature.
-    needed = model.column_types or {model.features[0].name: model.features[0].type}
-    inputs = [
-        ColSpec(AnyType() if kind in _ANY_TYPE_INPUTS else _MLFLOW_TYPES[kind], name)
-        for name, kind in needed.items()
-    ]
+    needed = list(model.column_types) or [model.features[0].name]
+    # MLflow's `long` refuses floats and its `double` refuses int64, yet pandas gives one column either type,
+    # according to whether a batch has a gap. Beside a typed column, older versions misalign the rows of an
+    # untyped one. So no input has a type here, and the model checks them itself.
+    inputs = [ColSpec(AnyType(), name) for name in needed]
     outputs = [
         ColSpec(_MLFLOW_TYPES[column_type(field.name, field.type)], field.name)
-        for field in model.scorer(list(needed), **options).schema
+        for field in model.scorer(needed, **options).schema
     ]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 

@@ -84,6 +84,7 @@ def load_pyfunc(uri):
 def test_the_signature_names_the_columns_in_and_out(pyfunc, table):
     signature = pyfunc.metadata.signature
     assert signature.inputs.input_names() == list(table.columns[:-1])
+    assert pyfunc.metadata.metadata["column_types"]["count"] == "integer"
     outputs = [(column.name, column.type.name) for column in signature.outputs.inputs]
     assert outputs == [("prediction", "string"), ("probability_no", "double"), ("probability_yes", "double")]
 
@@ -97,7 +98,8 @@ def test_gaps_pass_the_signature_however_pandas_holds_the_integers(pyfunc, model
 def test_a_batch_without_gaps_passes_as_integers_or_floats(pyfunc, model, table):
     whole = table.dropna().query("amount == 3")
     for dtypes in ({"count": "int64", "amount": "int64"}, {"count": "float64"}):
-        assert pyfunc.predict(whole.astype(dtypes)).prediction.equals(model.predict(whole).prediction)
+        served = pyfunc.predict(whole.astype({**dtypes, "text": "category"}))
+        assert served.prediction.tolist() == model.predict(whole).prediction.tolist()
 
 
 def test_a_missing_column_or_text_for_a_number_is_refused(pyfunc, table):

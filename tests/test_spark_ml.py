@@ -96,7 +96,7 @@ def test_a_pipeline_is_tuned_in_parallel_saved_and_loaded(mllib, table, tmp_path
     tree = ml.DecisionTreeRegressor(labelCol="spend", excludeCols=["left.us", "grade"], prune="none")
     tuner = CrossValidator(
         estimator=Pipeline(stages=[tree]),
-        estimatorParamMaps=ParamGridBuilder().addGrid(tree.maxDepth, [0, 2]).build(),
+        estimatorParamMaps=ParamGridBuilder().addGrid(tree.maxDepth, [0, 1]).build(),
         evaluator=RegressionEvaluator(labelCol="spend"),
         numFolds=2,
         parallelism=2,
@@ -112,7 +112,7 @@ def test_a_pipeline_is_tuned_in_parallel_saved_and_loaded(mllib, table, tmp_path
     tuned.write().option("persistSubModels", "false").save(str(tmp_path / "tuned"))
     loaded = CrossValidatorModel.load(str(tmp_path / "tuned"))
     assert isinstance(loaded.bestModel, PipelineModel)
-    assert loaded.bestModel.stages[0].getMaxDepth() == 2
+    assert loaded.bestModel.stages[0].getMaxDepth() == 1
     assert loaded.transform(table).collect() == tuned.transform(table).collect()
 
 

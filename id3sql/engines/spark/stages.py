@@ -28,7 +28,7 @@ class StageWriter(MLWriter):
 
     def save(self, path: str) -> None:
         session = self._sparkSession or SparkSession.active()
-        mode = "overwrite" if self.shouldOverwrite else "errorifexists"
+        mode = "overwrite" if self.shouldOverwrite else "error"
         metadata = {
             "class": _class_name(type(self.stage)),
             "timestamp": round(time.time() * 1000),
