@@ -48,7 +48,7 @@ class CaseWriter:
         }
 
     def case(self, results: Sequence[str]) -> str:
-        """`results` has a literal for each node. A subtree that always gives the same one is not spelled out."""
+        """`results` has a literal for each node. A subtree that always gives the same one is folded."""
         results, heights = list(results), [0] * len(results)
         for split, branches in reversed(self._branches.items()):
             below = [branch.node for branch in branches]

@@ -40,7 +40,7 @@ class Dialect:
     )
     large_expression: str = "{expression}"
     # The gain query, for gain.py.
-    melt: str = ""  # Select items: a row for each feature, with its `priority`, name and value.
+    melt: tuple[str, ...] = ()  # Select items: a row for each feature, with its `priority`, name and value.
     array: str = ""
     count_below: str = ""
     round_to_even: str = ""
@@ -67,7 +67,7 @@ SPARK = Dialect(
         "-- This test is never true. It makes Spark compile the expression in pieces, which run far faster.\n"
         "IF(hash({column}) = 0 AND size(array_sort(array({column}))) = 0, NULL, {expression})"
     ),
-    melt="stack({count},\n{rows}\n) AS (priority, feature, value)",
+    melt=("stack({count},\n{rows}) AS (priority, feature, value)",),
     array="array({0})",
     count_below="size(filter({array}, id3sql_edge -> id3sql_edge < {value}))",
     round_to_even="rint({0})",
@@ -75,18 +75,23 @@ SPARK = Dialect(
 )
 DUCKDB = Dialect(
     "duckdb",
-    unnest_with_place="(SELECT *, unnest(range({length})) AS {place}, unnest({array}) AS {value} FROM {table})",
+    unnest_with_place=(
+        "(SELECT *, unnest(range({length})) AS {place}, unnest({array}) AS {value} FROM {table})"
+    ),
     element="{array}[{place} + 1]",
     each_integer="unnest(generate_series({first}, {last}))",
-    comparable={
-        "decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"
-    },  # The direct cast is not correctly rounded.
+    # The direct cast is not correctly rounded.
+    comparable={"decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"},
     first_best=(
         "[{labels}][list_transform([[\n{scores}\n]], lambda id3sql_scores: list_position(\n"
-        "  list_transform(id3sql_scores, lambda id3sql_score: id3sql_score >= list_max(id3sql_scores) - {tie}),\n"
-        "  TRUE\n))[1]]"
+        "  [id3sql_score >= list_max(id3sql_scores) - {tie} FOR id3sql_score IN id3sql_scores], TRUE\n"
+        "))[1]]"
     ),
-    melt="unnest(range({count})) AS priority,\nunnest([{names}]) AS feature,\nunnest([\n{values}\n]) AS value",
+    melt=(
+        "unnest(range({count})) AS priority",
+        "unnest([{names}]) AS feature",
+        "unnest([\n{values}]) AS value",
+    ),
     array="[{0}]",
     count_below="len(list_filter({array}, lambda id3sql_edge: id3sql_edge < {value}))",
     round_to_even="round_even({0}, 0)",
@@ -101,7 +106,7 @@ POSTGRES = Dialect(
     nan_types=("float", "decimal"),
     is_nan="{0} = 'NaN'::float8",
 )
-# SQLite keeps times as ISO text. This gives them one spelling, in UTC; datetime() alone would drop the fraction.
+# SQLite keeps times as ISO text. This spells them one way, in UTC; datetime() alone drops the fraction.
 _SQLITE_MOMENT = (
     "datetime(substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789'))"
     " || substr(printf('%.6f', '0' || substr({0}, 20)), 2)"
@@ -154,7 +159,7 @@ def statement(ctes: Sequence[Cte], final: str) -> str:
     parts = []
     for cte in ctes:
         items = ", ".join(cte.select)
-        if len(items) > 90:
+        if len(items) > 90 or "\n" in items:
             items = ",\n    ".join(item.replace("\n", "\n      ") for item in cte.select)
         source = cte.source.replace("\n", "\n  ")
         parts.append(f"-- {cte.comment}\n{cte.name} AS (\n  SELECT {cte.hint}{items}\n  FROM {source}\n)")

@@ -41,7 +41,7 @@ def export_sql(model: Model, table: str, dialect: str, outputs: Outputs, express
 def output_expressions(
     model: Model, outputs: Outputs, dialect: Dialect, columns: Columns, labels: Sequence[str], comments: bool
 ) -> list[str]:
-    """An expression for each of `outputs.names`. The prediction is one of `labels`, or for regression a double."""
+    """An expression for each of `outputs.names`. The prediction is one of `labels`, or else a double."""
     if outputs.refuses_unseen:
         raise Id3SqlError(
             "on_unseen='error' is not available as SQL, where every row gets a prediction. "

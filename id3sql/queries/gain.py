@@ -165,11 +165,8 @@ def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
     rows = (
         f"{place}, {name}, {value}" for place, (name, value) in enumerate(zip(names, values, strict=True))
     )
-    select.append(
-        dialect.melt.format(
-            count=len(values), rows=",\n".join(rows), names=", ".join(names), values=",\n".join(values)
-        )
-    )
+    parts = {"rows": ",\n".join(rows), "names": ", ".join(names), "values": ",\n".join(values)}
+    select += [item.format(count=len(values), **parts) for item in dialect.melt]
     source = literals.table_name(dialect, table) + (" CROSS JOIN id3sql_bins" if binned else "")
     where = "\n  AND ".join(tests)
     return Cte("melted", "Melt: a row for each cell of the node's rows", select, f"{source}\nWHERE {where}")

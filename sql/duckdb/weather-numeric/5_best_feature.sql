@@ -1,0 +1,139 @@
+-- The feature of largest gain. The root splits on it, and each branch repeats these steps.
+WITH
+-- Melt: a row for each cell of the node's rows
+melted AS (
+  SELECT "play" AS label,
+    unnest(range(4)) AS priority,
+    unnest(['outlook', 'temperature', 'humidity', 'windy']) AS feature,
+    unnest([
+      CAST("outlook" AS STRING),
+      CAST("temperature" AS STRING),
+      CAST("humidity" AS STRING),
+      CAST("windy" AS STRING)]) AS value
+  FROM weather_numeric
+  WHERE "play" IS NOT NULL
+),
+-- Count the melted rows
+counts AS (
+  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
+  FROM melted
+  GROUP BY label, feature, priority, value
+),
+-- A row for each value of each feature
+by_value AS (
+  SELECT feature, priority, value,
+    sum(n) AS n_rows,
+    sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
+    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes
+  FROM counts
+  GROUP BY feature, priority, value
+),
+-- The node's totals, beside each value
+totals AS (
+  SELECT *,
+    count(*) OVER f AS n_values,
+    sum(n_rows) OVER f AS all_rows,
+    sum(n_no) OVER f AS all_no,
+    sum(n_yes) OVER f AS all_yes,
+    feature IN ('temperature', 'humidity') AS is_number
+  FROM by_value
+  WINDOW f AS (PARTITION BY feature)
+),
+-- Where each value stands in the order
+ordered AS (
+  SELECT *,
+    0 AS layout,
+    CASE WHEN is_number THEN CAST(value AS DOUBLE)
+      ELSE 0e0 END AS pos
+  FROM totals
+),
+-- The rows of each branch; at a cut, running sums give the left one
+branches AS (
+  SELECT *,
+    CASE WHEN is_number THEN sum(n_rows) OVER r
+      ELSE n_rows END AS in_rows,
+    CASE WHEN is_number THEN sum(n_no) OVER r
+      ELSE n_no END AS in_no,
+    CASE WHEN is_number THEN sum(n_yes) OVER r
+      ELSE n_yes END AS in_yes,
+    row_number() OVER o AS step,
+    lead(pos) OVER o AS next_pos
+  FROM ordered
+  WINDOW o AS (PARTITION BY feature, layout ORDER BY pos, value),
+    r AS (PARTITION BY feature, layout ORDER BY pos, value ROWS UNBOUNDED PRECEDING)
+),
+-- The right branch is the rest
+sides AS (
+  SELECT *, all_rows - in_rows AS out_rows, all_no - in_no AS out_no, all_yes - in_yes AS out_yes
+  FROM branches
+),
+-- The entropy of the node and of each branch
+impurities AS (
+  SELECT *,
+    (CASE WHEN all_no > 0 THEN all_no * log2(all_rows / all_no) ELSE 0 END
+      + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
+    (CASE WHEN in_no > 0 THEN in_no * log2(in_rows / in_no) ELSE 0 END
+      + CASE WHEN in_yes > 0 THEN in_yes * log2(in_rows / in_yes) ELSE 0 END) / in_rows AS branch_entropy,
+    (CASE WHEN out_no > 0 THEN out_no * log2(out_rows / out_no) ELSE 0 END
+      + CASE WHEN out_yes > 0 THEN out_yes * log2(out_rows / out_yes) ELSE 0 END) / nullif(out_rows, 0) AS right_entropy
+  FROM sides
+),
+-- Conditional entropy: the branches' mean, weighted by their rows
+conditional AS (
+  SELECT *,
+    CASE WHEN is_number THEN (in_rows * branch_entropy + out_rows * right_entropy) / all_rows
+      ELSE sum(in_rows * branch_entropy) OVER f / all_rows END AS conditional_entropy
+  FROM impurities
+  WINDOW f AS (PARTITION BY feature)
+),
+-- The gain of every split that is allowed
+gains AS (
+  SELECT *,
+    CASE WHEN CASE WHEN is_number THEN next_pos > pos AND step >= 1
+      ELSE n_values >= 2 END
+      THEN entropy - conditional_entropy END AS gain
+  FROM conditional
+),
+-- Each feature's largest gain
+tops AS (
+  SELECT *, max(gain) OVER (PARTITION BY feature) AS top_gain
+  FROM gains
+),
+-- Of the cuts that tie for it, the lowest
+choices AS (
+  SELECT *,
+    coalesce(min(CASE WHEN gain >= top_gain - 1e-09 * entropy THEN step * 128e0 + layout END) OVER (PARTITION BY feature), 128) AS choice
+  FROM tops
+),
+-- Keep that cut's layout, and mark the cut
+best AS (
+  SELECT *, step * 128e0 + layout = choice AS chosen, step > floor(choice / 128) AS goes_right
+  FROM choices
+  WHERE layout = choice % 128
+),
+-- What each feature competes with
+scored AS (
+  SELECT *,
+    CASE WHEN chosen AND gain > 1e-09 * entropy
+      THEN gain END AS merit
+  FROM best
+),
+-- Of the features that tie for the best, the earliest column wins
+ranked AS (
+  SELECT *,
+    CASE WHEN merit >= max(merit) OVER () - 1e-09 * entropy THEN priority END AS place_in_tie
+  FROM scored
+)
+SELECT feature,
+  CASE
+    WHEN gain IS NULL THEN NULL
+    WHEN NOT is_number THEN 'a branch per value'
+    ELSE '<= ' || value
+  END AS split,
+  entropy,
+  entropy - coalesce(gain, 0) AS conditional_entropy,
+  coalesce(gain, 0) AS gain
+FROM ranked
+WHERE chosen
+ORDER BY place_in_tie NULLS LAST, merit DESC NULLS LAST, priority
+LIMIT 1;

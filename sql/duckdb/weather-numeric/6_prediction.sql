@@ -1,0 +1,16 @@
+-- The finished tree.
+SELECT *,
+  CASE
+    WHEN "outlook" = 'overcast' THEN 'yes'
+    WHEN "outlook" = 'rainy' THEN CASE
+      WHEN "windy" = 'FALSE' THEN 'yes'
+      WHEN "windy" = 'TRUE' THEN 'no'
+      ELSE 'yes'  -- any other windy, or missing
+    END
+    WHEN "outlook" = 'sunny' THEN CASE
+      WHEN "humidity" <= 77.5e0 THEN 'yes'
+      ELSE 'no'  -- humidity > 77.5 or missing
+    END
+    ELSE 'yes'  -- any other outlook, or missing
+  END AS prediction
+FROM weather_numeric;

@@ -1,0 +1,87 @@
+-- The feature of largest gain. The root splits on it, and each branch repeats these steps.
+WITH
+-- Melt: a row for each cell of the node's rows
+melted AS (
+  SELECT `play` AS label,
+    stack(4,
+      0, 'outlook', CAST(`outlook` AS STRING),
+      1, 'temperature', CAST(`temperature` AS STRING),
+      2, 'humidity', CAST(`humidity` AS STRING),
+      3, 'windy', CAST(`windy` AS STRING)) AS (priority, feature, value)
+  FROM weather_nominal
+  WHERE `play` IS NOT NULL
+),
+-- Count the melted rows
+counts AS (
+  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
+  FROM melted
+  GROUP BY label, feature, priority, value
+),
+-- A row for each value of each feature
+by_value AS (
+  SELECT feature, priority, value,
+    sum(n) AS n_rows,
+    sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
+    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes
+  FROM counts
+  GROUP BY feature, priority, value
+),
+-- The node's totals, beside each value
+totals AS (
+  SELECT *,
+    count(*) OVER f AS n_values,
+    sum(n_rows) OVER f AS all_rows,
+    sum(n_no) OVER f AS all_no,
+    sum(n_yes) OVER f AS all_yes,
+    row_number() OVER (PARTITION BY feature ORDER BY value) AS step
+  FROM by_value
+  WINDOW f AS (PARTITION BY feature)
+),
+-- The entropy of the node and of each branch
+impurities AS (
+  SELECT *,
+    (CASE WHEN all_no > 0 THEN all_no * log2(all_rows / all_no) ELSE 0 END
+      + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
+    (CASE WHEN n_no > 0 THEN n_no * log2(n_rows / n_no) ELSE 0 END
+      + CASE WHEN n_yes > 0 THEN n_yes * log2(n_rows / n_yes) ELSE 0 END) / n_rows AS branch_entropy
+  FROM totals
+),
+-- Conditional entropy: the branches' mean, weighted by their rows
+conditional AS (
+  SELECT *, sum(n_rows * branch_entropy) OVER f / all_rows AS conditional_entropy
+  FROM impurities
+  WINDOW f AS (PARTITION BY feature)
+),
+-- The gain of every split that is allowed
+gains AS (
+  SELECT *,
+    CASE WHEN n_values >= 2
+      THEN entropy - conditional_entropy END AS gain
+  FROM conditional
+),
+-- One row speaks for each feature
+best AS (
+  SELECT *, step = 1 AS chosen
+  FROM gains
+),
+-- What each feature competes with
+scored AS (
+  SELECT *,
+    CASE WHEN chosen AND gain > 1e-09 * entropy
+      THEN gain END AS merit
+  FROM best
+),
+-- Of the features that tie for the best, the earliest column wins
+ranked AS (
+  SELECT *,
+    CASE WHEN merit >= max(merit) OVER () - 1e-09 * entropy THEN priority END AS place_in_tie
+  FROM scored
+)
+SELECT feature,
+  entropy,
+  entropy - coalesce(gain, 0) AS conditional_entropy,
+  coalesce(gain, 0) AS gain
+FROM ranked
+WHERE chosen
+ORDER BY place_in_tie NULLS LAST, merit DESC NULLS LAST, priority
+LIMIT 1;
