@@ -64,12 +64,12 @@ def test_max_leaves_passes_over_a_split_with_too_many_branches():
     assert outline(fit(frame, max_leaves=2)) == {"narrow = p": "x", "narrow = q": "y"}
 
 
-@pytest.mark.parametrize("algorithm, depth, cost", [("cart", 4, gini), ("id3", 3, entropy)])
-def test_each_strength_gives_the_subtree_of_least_cost(algorithm, depth, cost):
+@pytest.mark.parametrize("algorithm, depth", [("cart", 4), ("id3", 3)])
+def test_each_strength_gives_the_subtree_of_least_entropy(algorithm, depth):
     model = fit(
         random_table(11, 400, 3, kinds=KINDS, gaps=0), algorithm=algorithm, min_gain=0, max_depth=depth
     )
-    every = [(cost(leaves) / 400, len(leaves)) for leaves in subtrees(model.root)]
+    every = [(entropy(leaves) / 400, len(leaves)) for leaves in subtrees(model.root)]
     sizes = []
     for strength in pruning.strengths_for(model.nodes, model.class_weights):
         sizes.append(pruning.prune_at(model.nodes, model.class_weights, strength).n_leaves)

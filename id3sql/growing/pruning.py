@@ -15,6 +15,8 @@ _CONFIDENCE = 0.25
 _STRENGTH_RATIO = 1.25
 _MOST_STRENGTHS = 80
 _EXACT_UP_TO_LEAVES = 3000
+# A leaf is judged as if it also had this many average rows, so that a tiny one is not taken at its word.
+_PRIOR_ROWS = 2
 
 
 def prune_by_errors(tree: Nodes, class_weights: np.ndarray, also_keep: np.ndarray | None = None) -> Nodes:
@@ -35,8 +37,7 @@ def significant_splits(tree: Nodes, tries: np.ndarray, clumping: float) -> np.nd
 
     `tries` has for each feature the number of splits that one on it was chosen from.
     """
-    with np.errstate(divide="ignore", invalid="ignore"):
-        own = np.where(tree.stats > 0, tree.stats * np.log(tree.values), 0).sum(axis=1)
+    own = _log_likelihoods(tree.stats)
     freedom = np.maximum(tree.n_children - 1, 0) * (np.count_nonzero(tree.stats, axis=1) - 1)
     charge = clumping * chance_chi_square(freedom, tries[tree.feature]) / 2
     best, splits = own.copy(), np.zeros(len(tree), bool)
@@ -49,7 +50,7 @@ def significant_splits(tree: Nodes, tries: np.ndarray, clumping: float) -> np.nd
 
 def strengths_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:
     """Costs of a leaf worth trying, ascending from one that prunes nothing to one that prunes all."""
-    gains = (tree.gain_shares(class_weights) / np.maximum(tree.n_children - 1, 1))[tree.feature != LEAF]
+    gains = (_cost_drops(tree, class_weights) / np.maximum(tree.n_children - 1, 1))[tree.feature != LEAF]
     gains = gains[gains > 0]
     if len(gains) == 0:
         return np.zeros(1)
@@ -59,7 +60,7 @@ def strengths_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:
 
 
 def prune_at(tree: Nodes, class_weights: np.ndarray, strength: float) -> Nodes:
-    """Breiman's cost-complexity rule: the subtree of least impurity plus `strength` for each leaf."""
+    """Breiman's cost-complexity rule: the subtree of least entropy or variance, plus `strength` for each leaf."""
     splits = np.zeros(len(tree), bool)
     for _, nodes, kept in _cost_complexity(tree, class_weights, np.array([strength])):
         splits[nodes] = kept[:, 0]
@@ -77,7 +78,9 @@ def held_out_losses(
         means = tree.values[:, 0] - centre
         per_row = np.column_stack([means**2, -2 * means])
     else:
-        rates = tree.stats * class_weights / tree.sizes(class_weights)[:, None]
+        steered = tree.stats * class_weights
+        steered += _PRIOR_ROWS * steered[0] / steered[0].sum()
+        rates = steered / steered.sum(axis=1, keepdims=True)
         per_row = ((rates**2).sum(axis=1, keepdims=True) - 2 * rates) * class_weights
     stopped = stopped[:, :-1]
     as_leaf, at_split = ((rows * per_row).sum(axis=1) for rows in (tree.sum_upwards(stopped), stopped))
@@ -131,11 +134,26 @@ def _best_sums(first: np.ndarray, second: np.ndarray, most: int) -> tuple[np.nda
     return sums, share
 
 
+def _cost_drops(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:
+    """What each split takes off the cost. Classes are costed by entropy, whatever grew the tree: by Gini, a
+    real difference between two low rates counts for less than one stray row split off elsewhere."""
+    if tree.regression:
+        return tree.gain_shares(class_weights)
+    own = _log_likelihoods(tree.stats * class_weights) / math.log(2)
+    drops = np.bincount(tree.parents()[1:], own[1:], len(tree)) - own
+    return np.where(tree.feature == LEAF, 0, drops) / tree.sizes(class_weights)[0]
+
+
+def _log_likelihoods(counts: np.ndarray) -> np.ndarray:
+    rates = counts / counts.sum(axis=1, keepdims=True)
+    return (counts * np.log(rates, where=counts > 0, out=np.zeros_like(rates))).sum(axis=1)
+
+
 def _cost_complexity(
     tree: Nodes, class_weights: np.ndarray, strengths: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Each level, its splits, and whether each split stays at each strength."""
-    gains, deepest = tree.gain_shares(class_weights), tree.levels()[-1]
+    gains, deepest = _cost_drops(tree, class_weights), tree.levels()[-1]
     benefits = np.zeros((deepest.stop - deepest.start, len(strengths)))
     for level, _ in tree.levels_upwards():
         nodes, below = tree.sum_children(level, benefits)
