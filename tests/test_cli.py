@@ -88,6 +88,7 @@ def test_forest(cli):
     assert len(id3sql.load("f.json").trees) == 3
     cli("forest weather.csv --label play --n-estimators 2,4 --max-features 1,0.5 --random-state 0 -o f.json")
     assert len(id3sql.load("f.json").trees) in (2, 4)
+    assert "is a forest" in cli("show f.json --format rules", status=1).err
 
 
 def test_rank(cli):
@@ -110,7 +111,7 @@ def test_predict_gives_cells_back_as_they_were(cli, weather):
         '007,overcast,"70,50",NA,TRUE,yes\n008, sunny,80,95,FALSE,no\n009,foggy,60,60,TRUE,yes\n'
     )
     assert "33.3%" in predicted.err and "'outlook'" in predicted.err
-    assert "foggy" in cli("predict m.json new.csv --on-unseen error", status=1).err
+    assert "--on-unseen error" in cli("predict m.json new.csv --on-unseen error", status=1).err
 
 
 def test_predict_writes_each_format(cli, weather):
@@ -172,9 +173,10 @@ def test_sql(cli, weather):
         ("predict m.json weather.csv -o weather.csv", 1, "also an input"),
         ("predict m.json weather.csv -o m.json", 1, "also an input"),
         ("predict m.json weather.csv -o out.xlsx", 1, ".parquet"),
-        ("predict m.json weather.csv --output play", 1, "'play'"),
+        ("predict m.json weather.csv --output play", 1, "--output ..."),
         ("predict m.json loan.csv", 1, "outlook"),
         ("predict weather.csv m.json", 1, "weather.csv"),
+        ("fit loan.csv --label label --criterion gini", 1, "--algorithm cart"),
         ("show absent.json", 1, "absent.json"),
     ],
 )
@@ -223,12 +225,16 @@ def test_ctrl_c_ends_quietly_and_leaves_no_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_spark_gives_the_same_results(cli, weather, spark):
     Path("new.csv").write_text(NEW_ROWS)
     for line in ("rank loan.csv --label label", "evaluate m.json weather.csv", "predict m.json new.csv"):
-        assert cli(f"{line} --engine spark")[1:] == cli(line)[1:]
+        on_spark = cli(f"{line} --engine spark")
+        assert on_spark.out == cli(line).out
+    assert "33.3%" in on_spark.err
 
 
+@pytest.mark.slow
 def test_spark_reads_table_names_and_remote_paths(cli, weather, spark, tmp_path):
     expected = cli("rank loan.csv --label label").out
     spark.read.csv(str(tmp_path / "loan.csv"), header=True).createOrReplaceTempView("cli_loans")

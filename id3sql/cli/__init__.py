@@ -12,6 +12,7 @@ import click
 
 from id3sql.cli import fitting, scoring, showing
 from id3sql.cli.console import prepare_console
+from id3sql.cli.wording import in_flags
 from id3sql.errors import Id3SqlError
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -59,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
             _discard_stdout()
             return _PIPE_CLOSED
         except Id3SqlError as error:
-            return _fail(f"Error: {error}")
+            return _fail(f"Error: {in_flags(str(error))}")
         except MemoryError:
             return _fail("Error: Out of memory. Set --memory-limit, or limit the tree with --max-depth.")
         except OSError as error:

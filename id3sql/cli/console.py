@@ -12,10 +12,12 @@ import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import click
 
 from id3sql.atomic import replacing
+from id3sql.cli.wording import in_flags
 from id3sql.errors import Id3SqlError
 
 
@@ -29,7 +31,7 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.getMessage() not in self._printed:
             self._printed.add(record.getMessage())
-            note(record.getMessage())
+            note(in_flags(record.getMessage()))
 
 
 @contextlib.contextmanager
@@ -44,6 +46,13 @@ def prepare_console() -> Iterator[None]:
         yield
     finally:
         log.removeHandler(notes)
+
+
+def binary_stdout() -> contextlib.AbstractContextManager[IO[bytes]]:
+    if isinstance(sys.stdout.buffer, io.RawIOBase):
+        # Under PYTHONUNBUFFERED, a write may stop part-way without an error.
+        return open(sys.stdout.fileno(), "wb", closefd=False)
+    return contextlib.nullcontext(sys.stdout.buffer)
 
 
 def note(sentence: str) -> None:

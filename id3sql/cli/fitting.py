@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +11,11 @@ from id3sql.cli import flags
 from id3sql.cli.console import aligned, check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
+from id3sql.cli.wording import in_flags
 from id3sql.options import CHOICES
+
+if TYPE_CHECKING:
+    from id3sql.model.base import Model
 
 _SHOW_SQL = click.option("--show-sql", is_flag=True, help="Also print the statements that ran.")
 
@@ -160,18 +164,18 @@ def _check_model_output(out: str | None, *inputs: str | None) -> None:
     check_output(out, *inputs)
 
 
-def _save(model: Any, out: str | None) -> None:
+def _save(model: Model, out: str | None) -> None:
     """Before anything is printed, so that a closed pipe cannot cost the model."""
     if out is not None:
         model.save(out)
 
 
-def _report(model: Any, out: str | None, extras: dict[str, str], as_json: bool) -> None:
+def _report(model: Model, out: str | None, extras: dict[str, str], as_json: bool) -> None:
     if as_json:
         emit(json_text({**model.describe(), **extras}))
     else:
         emit("\n\n".join(part.rstrip() for part in (str(model), *extras.values())))
     for sentence in model.summary.notes:
-        note(sentence)
+        note(in_flags(sentence))
     if out is not None:
         note(f"Saved the model to {out}.")

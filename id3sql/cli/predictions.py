@@ -16,34 +16,36 @@ from id3sql.tables.reading.file import format_by_ending
 
 if TYPE_CHECKING:
     from id3sql.cli.spark_tables import SparkTables
+    from id3sql.model.base import Model
+    from id3sql.model.scorer import Scorer
 
 Rows = tuple[pa.Schema, Iterator[pa.RecordBatch]]
 
 
-def in_process(model: Any, file: File, options: dict[str, Any]) -> Rows:
+def in_process(model: Model, file: File, options: dict[str, Any]) -> Rows:
     table, scorer = _open(model, file, options)
     schema = pa.schema([*table.cells_schema, *scorer.schema])
 
     def batches() -> Iterator[pa.RecordBatch]:
         for cells, typed in table.cells_beside(list(model.column_types)):
             yield pa.RecordBatch.from_arrays([*cells.columns, *scorer(typed).columns], schema=schema)
-        for column, share in scorer.unseen_shares.items():
-            if share:
-                note(
-                    f"{_percent(share)} of the rows met a value of {column!r} that training never saw there."
-                )
+        _note_unseen(scorer)
 
     return schema, batches()
 
 
-def on_spark(model: Any, spark: SparkTables, file: File, options: dict[str, Any]) -> Rows:
+def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, Any]) -> Rows:
     from id3sql.cli.spark_tables import fetch
 
+    # Spark's columns do not say which rows met an unseen value, so a local scorer counts those.
+    local_options = {name: value for name, value in options.items() if name != "method"}
     if spark.is_elsewhere(file):
-        return fetch(model.predict(spark.table(file, types=model.column_types), **options))
+        frame = spark.table(file, types=model.column_types)
+        schema, scored_batches = fetch(model.predict(frame, **options))
+        return schema, _counting_unseen(scored_batches, model.scorer(frame.columns, **local_options))
 
     # Only the model's columns travel to Spark, and only the new ones travel back.
-    table, scorer = _open(model, file, {name: value for name, value in options.items() if name != "method"})
+    table, scorer = _open(model, file, local_options)
     needed, row_number = list(model.column_types), f"row_{uuid.uuid4().hex}"
     sent_schema = pa.schema([*map(table.schema.field, needed), (row_number, pa.int64())])
 
@@ -60,18 +62,20 @@ def on_spark(model: Any, spark: SparkTables, file: File, options: dict[str, Any]
 
     def batches() -> Iterator[pa.RecordBatch]:
         waiting = new_schema.empty_table()
-        for cells in filter(len, table.cells()):
+        for cells, typed in table.cells_beside(needed):
+            scorer(typed)
             while waiting.num_rows < cells.num_rows:
                 waiting = pa.concat_tables([waiting, pa.Table.from_batches([next(new_batches)])])
             new_columns = [column.combine_chunks() for column in waiting.slice(0, cells.num_rows).columns]
             yield pa.RecordBatch.from_arrays([*cells.columns, *new_columns], schema=schema)
             waiting = waiting.slice(cells.num_rows)
+        _note_unseen(scorer)
 
     return schema, batches()
 
 
 def write_on_spark(
-    model: Any, spark: SparkTables, file: File, options: dict[str, Any], location: str
+    model: Model, spark: SparkTables, file: File, options: dict[str, Any], location: str
 ) -> None:
     """Have the executors write a folder of Parquet files. Spark refuses one that exists."""
     if format_by_ending(location) not in (None, "parquet"):
@@ -79,10 +83,19 @@ def write_on_spark(
     model.predict(spark.table(file, types=model.column_types), **options).write.parquet(location)
 
 
-def _open(model: Any, file: File, options: dict[str, Any]) -> tuple[FileTable, Any]:
+def _open(model: Model, file: File, options: dict[str, Any]) -> tuple[FileTable, Scorer]:
     table = open_file(file, types=model.column_types)
     return table, model.scorer(table.schema.names, **options)
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
+def _counting_unseen(batches: Iterator[pa.RecordBatch], scorer: Scorer) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        scorer(batch)
+        yield batch
+    _note_unseen(scorer)
+
+
+def _note_unseen(scorer: Scorer) -> None:
+    for column, share in scorer.unseen_shares.items():
+        percent = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
+        note(f"{percent} of the rows met a value of {column!r} that training never saw there.")

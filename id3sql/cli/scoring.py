@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import click
 
 import id3sql
 from id3sql.cli import flags
-from id3sql.cli.console import check_output, emit, json_text, note
+from id3sql.cli.console import binary_stdout, check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import open_sources
 
@@ -70,8 +69,9 @@ def evaluate(model_path: str, data: str, as_json: bool, **options: Any) -> None:
     model = id3sql.load(model_path)
     with open_sources(options) as sources:
         options = given(options)
-        types = {**model.column_types, model.label: model.label_type}
-        table = sources.table(data, label=model.label, types=types, used=list(options.values()))
+        types = {**model.column_types, model.label.name: model.label.type}
+        weights = [name for name in (options.get("weight"), model.options.weight) if name]
+        table = sources.table(data, label=model.label.name, types=types, used=weights)
         evaluation = model.evaluate(table, **options)
     emit(json_text(evaluation.to_dict()) if as_json else str(evaluation))
 
@@ -80,7 +80,8 @@ def _write(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: str | None
     from id3sql.tables.writing import write_file, write_stream
 
     if out is None:
-        write_stream(batches, schema, sys.stdout.buffer, "jsonl" if as_json else "csv")
+        with binary_stdout() as stream:
+            write_stream(batches, schema, stream, "jsonl" if as_json else "csv")
     else:
         n_rows = write_file(batches, schema, out)
         note(f"Wrote {n_rows:,} {'row' if n_rows == 1 else 'rows'} to {out}.")

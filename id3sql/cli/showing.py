@@ -11,6 +11,7 @@ import id3sql
 from id3sql.cli import flags
 from id3sql.cli.console import aligned, check_output, emit, json_text
 from id3sql.cli.flags import Command, given
+from id3sql.errors import Id3SqlError
 
 _FORMAT_BY_ENDING = {".svg": "svg", ".html": "html", ".htm": "html", ".dot": "dot", ".gv": "dot"}
 _OUT = flags.general("-o", "--out", metavar="PATH", help="Write to this file.")
@@ -32,6 +33,8 @@ def show(model_path: str, format: str | None, out: str | None, as_json: bool) ->
         raise click.UsageError(f"--json goes with the formats text and rules, not {format}.")
     check_output(out, model_path)
     model = id3sql.load(model_path)
+    if model.is_forest and format in ("rules", "svg", "dot"):
+        raise Id3SqlError(f"{model_path} is a forest, which shows as text or html. For {format}, fit a tree.")
     if format == "rules":
         rules = model.rules()
         records = rules.to_dict("records")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import glob
 import os
+from contextlib import suppress
 
 import duckdb
 
@@ -29,7 +30,8 @@ def json_source(local: LocalFile, file: File) -> ParquetSource:
     reading = "read_json($path, records = true, compression = 'uncompressed', hive_partitioning = false"
     try:
         with duckdb.connect(config=dict(_OFFLINE)) as connection:
-            connection.execute("SET enable_progress_bar = false")
+            with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets; it is off there.
+                connection.execute("SET enable_progress_bar = false")
             found = connection.execute(
                 f"DESCRIBE FROM {reading}, sample_size = -1, map_inference_threshold = -1, "
                 "field_appearance_threshold = 0)",

@@ -90,7 +90,7 @@ def _find_parts(folder: Path, file: File) -> dict[Path, dict[str, str]]:
     ):
         raise Id3SqlError(
             f"{file} is a Delta, Hudi or Iceberg table, whose files include deleted rows. "
-            "Read it on Spark by its table name (--engine spark; in Python, pass a Spark DataFrame)."
+            "Read it on Spark by its table name, with --engine spark (in Python, pass a Spark DataFrame)."
         )
     parts = {}
     for parent, subfolders, names in os.walk(folder, followlinks=True):

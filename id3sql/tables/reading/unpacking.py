@@ -88,7 +88,7 @@ def _locate(file: File) -> LocalFile:
     if "://" in str(file):
         raise Id3SqlError(
             f"{file} is not a local path. Download it, or read it on Spark "
-            "(--engine spark; in Python, pass a Spark DataFrame)."
+            "with --engine spark (in Python, pass a Spark DataFrame)."
         )
     path = Path(file.path).expanduser()
     if not str(file) or not path.exists():

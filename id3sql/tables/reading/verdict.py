@@ -119,7 +119,7 @@ class Verdict:
             raise Id3SqlError(
                 f"Column {self.name!r} of {self.file} holds {plural}, but also {listing(strays, 5)}. "
                 f"Mend such cells, or {_missing_remedy(strays[0])}, or keep the column as text by listing it "
-                "in --categorical (categorical=[...])."
+                "in --categorical (in Python, categorical=[...])."
             )
 
     def _note_lookalikes(self, numbers: Numbers) -> None:
