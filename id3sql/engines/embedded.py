@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -156,7 +157,8 @@ class EmbeddedEngine(Engine):
             "autoinstall_known_extensions": False,
         }
         database = self.cleanup.enter_context(duckdb.connect(config=settings))
-        database.execute("SET enable_progress_bar = false")
+        with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets; it is off there.
+            database.execute("SET enable_progress_bar = false")
         return database
 
     def _run(self, blocks: Blocks, take: Callable[[Any], None]) -> None:
