@@ -77,8 +77,11 @@ class Top:
     def is_folded(self, node: int) -> bool:
         return node not in self.children and not self.is_leaf(node)
 
+    def leaves_under(self, node: int) -> int:
+        return self._leaves_under[node]
+
     def folded_words(self, node: int) -> str:
-        return f"{self._leaves_under[node]:,} leaves folded"
+        return f"{self.leaves_under(node):,} leaves folded"
 
     def other_branches(self, node: int) -> tuple[str, str] | None:
         """The number and the rows of an open node's branches that are not shown."""

@@ -73,7 +73,7 @@ def decimals(value: float | None) -> str:
     """A gain or a score: four places, unless those would hide it. Rounding noise is zero."""
     if value is None or math.isnan(value):
         return "-"
-    return "0.0000" if abs(value) < 1e-12 else f"{value:.4f}" if abs(value) >= 1e-3 else f"{value:.2e}"
+    return "0.0000" if abs(value) < 1e-12 else f"{value:.4f}" if abs(value) >= 1e-4 else f"{value:.2e}"
 
 
 def some_of(items: Sequence[str], most: int, separator: str = ", ") -> str:

@@ -1,0 +1,28 @@
+"""What a model shows as the last line of a notebook's cell. It has no script, which notebooks may block."""
+
+from __future__ import annotations
+
+from id3sql.display.charts import curve_svg, importances_html
+from id3sql.display.document import Heading, Lines, as_html, fragment
+from id3sql.display.summary import summary_blocks, title
+from id3sql.display.svg import picture_top, top_svg
+from id3sql.model.base import Model
+from id3sql.model.forest import ForestModel
+from id3sql.model.tree import TreeModel
+
+_MOST_BARS = 10
+
+
+def notebook_html(model: Model) -> str:
+    parts = [Heading(title(model)).html()]
+    if isinstance(model, TreeModel):
+        top = picture_top(model, None)
+        parts.append(f'<div class="wide">{top_svg(top)}</div>')
+        if top.note():
+            parts.append(
+                Lines("For more: model.to_svg(max_nodes=200), model.to_html() or model.rules().").html()
+            )
+    parts.append(as_html(summary_blocks(model)))
+    if isinstance(model, ForestModel):
+        parts += [importances_html(model, _MOST_BARS), curve_svg(model)]
+    return fragment("\n".join(parts))

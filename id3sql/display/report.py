@@ -1,0 +1,127 @@
+"""One HTML page about a model. Its script holds none of the user's text, and it loads nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from id3sql.display.charts import curve_svg, importances_html
+from id3sql.display.document import Lines, Table, as_html, asset
+from id3sql.display.evaluation import evaluation_blocks
+from id3sql.display.folding import Top
+from id3sql.display.queries import queries_blocks
+from id3sql.display.rules import rules_block
+from id3sql.display.summary import summary_blocks, title
+from id3sql.display.svg import top_svg
+from id3sql.display.text import SEE_ALL, node_line, other_branches_line
+from id3sql.display.wording import counted, markup
+from id3sql.model.base import Model
+from id3sql.model.forest import ForestModel
+from id3sql.model.tree import TreeModel
+
+_PICTURE_ENDS = 24
+_OUTLINE_NODES = 2000
+_OUTLINE_DEPTH = 60  # Browsers limit how deep elements nest.
+_FIRST_RULES, _MOST_RULES = 12, 100
+_MOST_BARS = 30
+
+
+def report_html(model: Model) -> str:
+    sections = {"Summary": as_html(summary_blocks(model)), "Left-out columns": _left_out(model)}
+    if isinstance(model, ForestModel):
+        sections |= {"Out-of-bag curve": curve_svg(model), "First tree": _tree(model.trees[0])}
+    elif isinstance(model, TreeModel):
+        sections["Tree"] = _tree(model)
+    sections["Importances"] = importances_html(model, _MOST_BARS)
+    if isinstance(model, TreeModel):
+        sections["Rules"] = _rules(model)
+    sections |= {"Evaluation": _evaluation(model), "Queries": _queries(model)}
+    anchors = {name: name.lower().replace(" ", "-") for name, body in sections.items() if body}
+    links = "".join(f'<a href="#{anchor}">{name}</a>' for name, anchor in anchors.items())
+    body = "\n".join(
+        f'<section id="{anchor}"><h2>{name}</h2>\n{sections[name]}</section>'
+        for name, anchor in anchors.items()
+    )
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{markup(title(model))}</title>
+<style>
+{asset("document.css")}{asset("report.css")}</style>
+</head>
+<body>
+<main class="id3sql id3sql-report">
+<h1>{markup(title(model))}</h1>
+<nav>{links}</nav>
+{body}
+</main>
+<script>
+{asset("report.js")}</script>
+</body>
+</html>
+"""
+
+
+def _left_out(model: Model) -> str:
+    if not model.summary.left_out:
+        return ""
+    reasons = Table(("column", "reason"), list(model.summary.left_out.items()), words=(0, 1))
+    return as_html([reasons, Lines("To use one all the same, list it in features.")])
+
+
+def _tree(model: TreeModel) -> str:
+    outlined = Top(model, _OUTLINE_NODES, most_depth=_OUTLINE_DEPTH)
+    note = Lines(f"{outlined.note()} {SEE_ALL}").html() if outlined.note() else ""
+    return (
+        '<p class="tools"><button data-zoom="in">Zoom in</button><button data-zoom="out">Zoom out</button>'
+        '<button data-zoom="fit">Fit</button> Click a node to fold it, and drag to move.</p>'
+        f'<div class="picture">{top_svg(Top(model, most_ends=_PICTURE_ENDS))}</div>'
+        f'<details class="outline"><summary>Outline of {counted(outlined.n_shown, "node")}</summary>'
+        f'{note}<div class="wide">{_outline(outlined)}</div></details>'
+    )
+
+
+def _outline(top: Top) -> str:
+    parts = []
+    for node, depth, closing in top.depth_first():
+        if closing:
+            other = other_branches_line(top, node)
+            parts.append(f"<div>{other}</div></details>" if other else "</details>")
+        elif node in top.children:
+            parts.append(
+                f"<details{' open' if depth < 2 else ''}><summary>{markup(node_line(top, node))}</summary>"
+            )
+        else:
+            parts.append(f"<div>{markup(node_line(top, node))}</div>")
+    return "\n".join(parts)
+
+
+def _rules(model: TreeModel) -> str:
+    leaves = np.flatnonzero(model.nodes.n_children == 0)
+    largest = leaves[np.argsort(-model.nodes.rows[leaves], kind="stable")[:_MOST_RULES]]
+    which = "Largest first"
+    if len(largest) < len(leaves):
+        which = f"The {len(largest)} largest of {len(leaves):,} rules (model.rules() has all)"
+    caption = Lines(f"{which}, counted on the training rows. model.rules(data) counts them on other rows.")
+    first, rest = as_html([caption, rules_block(model, largest[:_FIRST_RULES])]), largest[_FIRST_RULES:]
+    if len(rest) == 0:
+        return first
+    return f"{first}<details><summary>{len(rest)} more</summary>{rules_block(model, rest).html()}</details>"
+
+
+def _evaluation(model: Model) -> str:
+    if model.held_out is not None:
+        return as_html(evaluation_blocks(model.held_out))
+    option = "oob=True" if model.is_forest else "cv=5"
+    return Lines(
+        f"No rows were held out. Fit with {option}, or call model.evaluate(data) on other rows."
+    ).html()
+
+
+def _queries(model: Model) -> str:
+    blocks = queries_blocks(model)
+    if not model.queries:
+        return as_html(blocks)
+    ran = counted(len(model.queries), "statement")
+    return f"<details><summary>The fit ran {ran}</summary>{as_html(blocks)}</details>"

@@ -1,0 +1,226 @@
+"""Worked steps: the arithmetic of a tree's upper splits, with the numbers filled in.
+
+Every impurity, gain and winner comes from the SQL step, run again by growing/retracing.py.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from id3sql.display.candidates import Branch, Candidate, candidates_at
+from id3sql.display.document import Block, Heading, Lines, Table, as_html, as_text, fragment
+from id3sql.display.folding import checked_limit
+from id3sql.display.wording import MOST_VALUES, amount, class_names, count, counted, decimals, some_of
+from id3sql.errors import Id3SqlError
+from id3sql.growing.retracing import retrace
+from id3sql.growing.rules import MANY_VALUES
+from id3sql.model.nodes import LEAF, VARIANCE
+from id3sql.model.tree import TreeModel
+
+_MOST_IN_FULL = 25  # Features at a node, and branches or cuts of a feature.
+_MOST_CLASS_COLUMNS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class WorkedSteps:
+    """Shows itself as text, and as HTML in a notebook."""
+
+    blocks: Sequence[Block]
+
+    def __repr__(self) -> str:
+        return as_text(self.blocks)
+
+    def _repr_html_(self) -> str:
+        return fragment(as_html(self.blocks))
+
+
+def worked_steps(model: TreeModel, data: Any, max_nodes: int = 7) -> WorkedSteps:
+    """The first `max_nodes` splits, breadth first; of a tree that is one leaf, its root."""
+    if model.in_forest:
+        raise Id3SqlError(
+            "A forest's tree grew on a bootstrap, which no table shows. Use show_work on a tree from fit."
+        )
+    splits = np.flatnonzero(model.nodes.feature != LEAF)
+    shown = splits[: checked_limit("max_nodes", max_nodes)].tolist() or [0]
+    blocks: list[Block] = []
+    for node, answer in retrace(model, data, shown).items():
+        blocks += _NodeWork(model, node, candidates_at(model, node, answer)).blocks()
+    if len(splits) > len(shown):
+        more = counted(len(splits) - len(shown), "more split")
+        blocks.append(Lines(f"The tree has {more}; show_work(data, max_nodes={len(splits)}) shows all."))
+    return WorkedSteps(blocks)
+
+
+class _NodeWork:
+    def __init__(self, model: TreeModel, node: int, candidates: list[Candidate]) -> None:
+        self.model, self.node, self.candidates = model, node, candidates
+        self.criterion, self.by_ratio = model.options.criterion, model.options.algorithm == "c45"
+        self.classes, self.whole = class_names(model.classes), candidates[0].whole()
+        self.class_columns = self.classes if len(self.classes) <= _MOST_CLASS_COLUMNS else []
+        self.able = [each for each in candidates if each["allowed"]]
+        self.ranking = sorted(
+            self.able, key=lambda each: (-each["ties"], -each["merit"] * (not each["ties"]))
+        )
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = [Heading(f"Node {self.node}: {self.model.rule(self.node, MOST_VALUES)}")]
+        blocks += self._classes() if self.classes else self._spread()
+        in_full = self.ranking[:_MOST_IN_FULL]
+        for candidate in self.able:
+            blocks += self._feature(candidate) if candidate in in_full else []
+        return [*blocks, Heading(f"The choice at node {self.node}", minor=True), *self._choice()]
+
+    def _classes(self) -> list[Block]:
+        whole, weights = self.whole, self.model.class_weights
+        steered, entropy = bool(np.any(weights != 1)), self.criterion == "entropy"
+        rows, terms = [], []
+        for name, n_rows, weight in zip(self.classes, whole.counts, weights, strict=True):
+            if n_rows:
+                share, fraction = n_rows * weight / whole.size, self._fraction(n_rows * weight)
+                term = decimals(-math.log2(share) if entropy else share**2)
+                weighted = [amount(weight), count(n_rows * weight)] if steered else []
+                rows.append((name, count(n_rows), *weighted, f"{fraction} = {decimals(share)}", term))
+                terms.append(f"{fraction} × {term}" if entropy else term)
+        header = ["class", "rows", *(["class weight", "weighted"] if steered else []), "p"]
+        formula = _sum(terms) if entropy else f"1 - ({_sum(terms)})"
+        return [
+            Table((*header, "information -log2(p)" if entropy else "p²"), rows),
+            Lines(f"{self.criterion} = {formula} = {decimals(whole.impurity)}"),
+        ]
+
+    def _spread(self) -> list[Block]:
+        whole = self.whole
+        squares = f"{decimals(whole.impurity * whole.rows)}/{count(whole.rows)}"
+        return [
+            Lines(
+                f"mean {self.model.label.name} = {self._amount(whole.mean)}, of {counted(whole.rows, 'row')}",
+                f"variance = squared deviations/rows = {squares} = {decimals(whole.impurity)}",
+            )
+        ]
+
+    def _feature(self, candidate: Candidate) -> list[Block]:
+        branches, name = candidate.branches(), self.criterion
+        header = ("branch", "rows", *(self.class_columns if self.classes else ["mean"]), name)
+        rows = [
+            (each.test, count(each.rows), *self._contents(each), decimals(each.impurity))
+            for each in branches[:_MOST_IN_FULL]
+        ]
+        terms = [f"{self._fraction(each.size)} × {decimals(each.impurity)}" for each in branches]
+        conditional, gain = decimals(candidate["conditional_impurity"]), decimals(candidate["gain"])
+        lines = [f"… and {len(branches) - len(rows):,} more branches"] if len(rows) < len(branches) else []
+        lines.append(f"conditional {name} = {_sum(terms)} = {conditional}")
+        lines.append(f"gain = {decimals(self.whole.impurity)} - {conditional} = {gain}")
+        lines += self._charges(candidate, branches)
+        return [
+            Heading(candidate.feature.name, minor=True),
+            *self._cuts(candidate),
+            Table(header, rows),
+            Lines(*lines),
+        ]
+
+    def _cuts(self, candidate: Candidate) -> list[Block]:
+        cuts, rows = candidate.cuts, candidate.rows
+        if len(cuts) < 2:
+            return []
+        by_gain = cuts[np.lexsort((-rows["gain"][cuts], ~rows["chosen"][cuts]))]
+        shown, lines = np.sort(by_gain[:_MOST_IN_FULL]), []
+        for cut in shown:
+            left, right = candidate.sides(cut)
+            mark = (
+                "best" if rows["chosen"][cut] else "ties; the first is taken" if rows["cut_ties"][cut] else ""
+            )
+            figures = (decimals(rows[name][cut]) for name in ("conditional_impurity", "gain"))
+            lines.append((left.test, count(left.rows), count(right.rows), *figures, mark))
+        which = f"The best {len(shown)} of {len(cuts):,} cuts" if len(shown) < len(cuts) else "The cuts"
+        header = ("left branch", "rows left", "rows right", f"conditional {self.criterion}", "gain", "")
+        return [Lines(f"{which} tried:"), Table(header, lines, words=(0, 5))]
+
+    def _charges(self, candidate: Candidate, branches: list[Branch]) -> list[str]:
+        """From the gain to the figure that the feature competes with."""
+        lines, charged = [], candidate["charged" if self.by_ratio else "merit"]
+        left = decimals(charged) if charged else "nothing"
+        if candidate.feature.categorical and len(candidate.feature.values) > MANY_VALUES:
+            lines.append(
+                f"charged for what {count(candidate['n_values'])} values explain by chance: {left} left"
+            )
+        elif self.by_ratio and candidate.has_cuts:
+            charge = f"log2({count(candidate['n_values'] - 1)})/{count(self.whole.rows)}"
+            lines.append(f"charged for its cuts: {decimals(candidate['gain'])} - {charge} leaves {left}")
+        if self.by_ratio and charged:
+            information = decimals(candidate["split_info"])
+            terms = [
+                f"{self._fraction(each.size)} × {decimals(math.log2(self.whole.size / each.size))}"
+                for each in branches
+            ]
+            lines.append(f"split information = {_sum(terms)} = {information}")
+            lines.append(f"gain ratio = {left}/{information} = {decimals(charged / candidate['split_info'])}")
+        return lines
+
+    def _choice(self) -> list[Block]:
+        blocks: list[Block] = [self._standings()] if self.able else []
+        lines = []
+        if len(self.able) > _MOST_IN_FULL:
+            lines.append(f"The arithmetic above is that of the best {_MOST_IN_FULL} features.")
+        if unable := [each.feature.name for each in self.candidates if not each["allowed"]]:
+            lines.append(f"No split is possible here on {some_of(unable, _MOST_IN_FULL)}.")
+        if self.by_ratio and any(each["charged"] for each in self.able):
+            lines.append(
+                f"Features below the average gain, {decimals(self.able[0]['average_gain'])}, do not compete."
+            )
+        if self.model.nodes.feature[self.node] == LEAF:
+            return [*blocks, Lines(*lines, f"The tree is one leaf: {self.model.summary.one_leaf_reason}.")]
+        tied = [each.feature.name for each in self.able if each["ties"]]
+        if len(tied) > 1:
+            lines.append(f"A tie between {some_of(tied, _MOST_IN_FULL)}: the earliest column wins.")
+        winner, measure = self.ranking[0], "gain ratio" if self.by_ratio else "gain"
+        lines.append(f"Split on {winner.feature.name}, with a {measure} of {decimals(winner['merit'])}.")
+        return [*blocks, Lines(*lines), self._children()]
+
+    def _standings(self) -> Table:
+        columns = {f"conditional {self.criterion}": "conditional_impurity", "gain": "gain"}
+        charged = "charged" if self.by_ratio else "merit"
+        if any(abs(each[charged] - each["gain"]) > 1e-6 * self.whole.impurity for each in self.able):
+            columns["charged gain"] = charged
+        rows = []
+        for each in self.ranking:
+            figures = [decimals(each[name]) for name in columns.values()]
+            mark = "best" if each["wins"] else "ties" if each["ties"] else ""
+            if self.by_ratio:
+                figures.append(decimals(each["charged"] / each["split_info"]))
+                mark = mark if each["merit"] else "below average" if each["charged"] else "no gain"
+            rows.append((each.feature.name, *figures, mark))
+        header = ("feature", *columns, *(["gain ratio"] if self.by_ratio else []), "")
+        return Table(header, rows, words=(0, len(header) - 1))
+
+    def _children(self) -> Table:
+        children, rows = self.model.nodes.children(self.node), []
+        for child in map(self.model.node, children[:_MOST_IN_FULL]):
+            assert child.condition is not None
+            predicted = class_names([child.prediction])[0] if self.classes else self._amount(child.prediction)
+            outcome = f"a leaf: {predicted}" if child.is_leaf else f"splits on {child.feature}"
+            rows.append((str(child.id), child.condition.describe(MOST_VALUES), count(child.n_rows), outcome))
+        if len(rows) < len(children):
+            rows.append(("", f"… and {len(children) - len(rows):,} more branches", "", ""))
+        return Table(("node", "branch", "rows", "then"), rows, words=(1, 3))
+
+    def _contents(self, branch: Branch) -> list[str]:
+        return (
+            list(map(count, branch.counts[: len(self.class_columns)]))
+            if self.classes
+            else [self._amount(branch.mean)]
+        )
+
+    def _amount(self, value: float) -> str:
+        return amount(value, math.sqrt(self.model.nodes.stats[0, VARIANCE]))
+
+    def _fraction(self, size: float) -> str:
+        return f"{count(size)}/{count(self.whole.size)}"
+
+
+def _sum(terms: list[str]) -> str:
+    return " + ".join([*terms[:_MOST_IN_FULL], *(["…"] if len(terms) > _MOST_IN_FULL else [])])

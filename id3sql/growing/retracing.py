@@ -1,0 +1,127 @@
+"""Running the SQL step again at a fitted tree's nodes, this time keeping all of its arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from id3sql.errors import Id3SqlError
+from id3sql.fitting import open_training_table
+from id3sql.growing.draft import N_LINKS
+from id3sql.growing.frontier import Frontier, OpenNodes, Recipe
+from id3sql.growing.learning import recipe_for
+from id3sql.growing.sampling import Sample
+from id3sql.growing.sql_step import Answer, run_statement
+from id3sql.growing.table import TrainingTable
+from id3sql.model.nodes import LEAF, MEAN, ROWS, VARIANCE
+from id3sql.model.tree import TreeModel
+from id3sql.queries.dialects import Cte, statement
+from id3sql.queries.score import Scoring
+from id3sql.queries.step import winner_ctes
+from id3sql.tables.bins import Feature
+
+
+def retrace(model: TreeModel, data: Any, places: Sequence[int]) -> dict[int, Answer]:
+    """By node, the step's row for each value of each feature in each layout; queries/score.py has the terms.
+
+    `places` ascend. The rows are in the order of feature, layout and step, and a NULL has become 0.
+    """
+    options = replace(model.options, features=tuple(each.name for each in model.features), class_weight=None)
+    answers: dict[int, Answer] = {}
+    with open_training_table(data, model.label.name, options) as table:
+        _adopt_features(table, model)
+        table.encode(keyed=False)
+        recipe = replace(recipe_for(table, options, [Sample()]), class_weights=model.class_weights)
+        depths = np.array([len(model.path(place)) for place in places])
+        for depth in np.unique(depths):  # A row is in one open node at a time.
+            answers |= _level(table, recipe, model, np.array(places)[depths == depth])
+    return answers
+
+
+def _level(table: TrainingTable, recipe: Recipe, model: TreeModel, places: np.ndarray) -> dict[int, Answer]:
+    # Ids are breadth first, so cutting the tree off at the first open node keeps them.
+    above = model.nodes.subtree(splits=np.arange(len(model.nodes)) < places[0])
+    frontier = Frontier(recipe, above, OpenNodes(places, np.zeros((len(places), N_LINKS), np.int32)))
+    centres = model.nodes.values[places, 0]
+    answer = run_statement(table, frontier, centres, _statement, "show the work")
+    order = np.lexsort([answer[name] for name in ("step", "layout", "feature")])
+    found = {}
+    for number, place in enumerate(places.tolist()):
+        rows = order[answer["node"][order] == number]
+        found[place] = {name: column[rows] for name, column in answer.items()}
+        _check_node(model, place, found[place])
+    return found
+
+
+def _statement(spec: Scoring, melt: list[Cte]) -> str:
+    spec = replace(spec, all_layouts=True)
+    impurity = spec.impurity
+    columns = ["node", "feature", "value", "step", "layout" if spec.has_cuts else "0 AS layout"]
+    columns += ["n_values", "n_rows", "chosen", "gain", "merit", "gain IS NOT NULL AS allowed"]
+    columns += [f"{role}{impurity} AS {role or 'node_'}impurity" for role in ("", "branch_", "conditional_")]
+    columns.append("coalesce(priority = winner, FALSE) AS wins")
+    columns.append(f"coalesce(merit >= best_merit - {spec.tie}, FALSE) AS ties")
+    own = "in" if spec.has_cuts or spec.pools else "n"
+    for name in spec.sums:
+        columns += [f"all_{name}", f"{own}_{name} AS branch_{name}"]
+        columns += [f"out_{name} AS right_{name}"] if spec.has_cuts else []
+    if spec.has_cuts:
+        columns.append(f"right_{impurity} AS right_impurity")
+        columns.append(f"coalesce(gain >= top_gain - {spec.tie}, FALSE) AS cut_ties")
+    if spec.rules.gain_ratio:
+        columns += ["split_info", "charged", f"avg(charged) OVER {spec.over()} AS average_gain"]
+    if spec.pools:
+        columns.append(f"n_rows < {spec.rules.min_rows:.0f} AS pooled")
+    return statement(winner_ctes(spec, melt), f"SELECT {', '.join(columns)}\nFROM winners")
+
+
+def _adopt_features(table: TrainingTable, model: TreeModel) -> None:
+    """Encode by the model's own bins and column order, which the same rows may not give on another engine."""
+    coding = table.coding
+    if coding.n_rows != model.summary.n_rows:
+        raise _other_table(f"it has {coding.n_rows:,} labelled rows, not {model.summary.n_rows:,}")
+    here = {each.name: (each, place) for each, place in zip(coding.features, coding.places, strict=True)}
+    for known, found in [
+        (model.label, coding.label),
+        *((each, here[each.name][0]) for each in model.features),
+    ]:
+        if not _same_values(known, found):
+            raise _other_table(f"column {known.name!r} has other values")
+    places = [here[each.name][1] for each in model.features]
+    table.coding = replace(coding, features=model.features, places=places)
+
+
+def _same_values(known: Feature, found: Feature) -> bool:
+    if (known.values, known.exact, known.has_missing) != (found.values, found.exact, found.has_missing):
+        return False
+    return known.categorical or not known.exact or np.array_equal(known.edges, found.edges)
+
+
+def _check_node(model: TreeModel, place: int, answer: Answer) -> None:
+    nodes, stats = model.nodes, model.nodes.stats[place]
+    if len(answer["node"]) == 0:
+        raise _other_table(f"no row reaches node {place}")
+    if model.classes:
+        same = np.allclose([answer[f"all_{label}"][0] for label in range(len(stats))], stats, rtol=1e-9)
+    else:
+        rows, total = answer["all_rows"][0], answer["all_total"][0]
+        leeway = 1e-6 * np.sqrt(stats[VARIANCE]) + 1e-12 * abs(stats[MEAN])
+        same = np.isclose(rows, stats[ROWS], rtol=1e-9) and abs(total / rows) <= leeway
+    if not same:
+        raise _other_table(f"node {place} gets other rows")
+    if nodes.feature[place] != LEAF:
+        won = answer["wins"] & answer["chosen"] & (answer["feature"] == nodes.feature[place])
+        if (
+            not won.any()
+            or abs(answer["gain"][won][0] - nodes.gain[place]) > 1e-6 * answer["node_impurity"][0]
+        ):
+            raise _other_table(f"node {place} would split otherwise")
+
+
+def _other_table(difference: str) -> Id3SqlError:
+    return Id3SqlError(
+        f"This is not the table that the tree was grown on: {difference}. Give show_work the training table."
+    )
