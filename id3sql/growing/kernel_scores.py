@@ -203,7 +203,7 @@ def credit_beyond_chance(rules: Rules, node: NodeFacts, work: Scratch, n_values:
 @compilable
 def choose_candidate(rules: Rules, node: NodeFacts, found: np.ndarray, n_candidates: int) -> int:
     """The slot of the best feature, or -1. MERIT comes in as the gain less its charges."""
-    tie, total, n_eligible = TIE * node.impurity, 0.0, 0
+    tie, total, n_eligible = TIE * abs(node.impurity), 0.0, 0  # Below 0, even the best would not tie.
     for slot in range(n_candidates):
         if found[slot, MERIT] > tie:
             total += found[slot, MERIT]

@@ -91,9 +91,9 @@ def labelled_blocks(layout: Layout, scanned: Iterable[list[Cells]]) -> Iterator[
             kept &= weight > 0
         if isinstance(label, np.ndarray):
             label = as_floats(label)
-            if np.abs(label[kept]).max(initial=0) > 1e150:
+            if np.abs(label[kept]).max(initial=0) > 1e120:
                 raise Id3SqlError(
-                    f"The label {layout.label.name!r} has an infinite value, or one beyond 1e150. "
+                    f"The label {layout.label.name!r} has an infinite value, or one beyond 1e120. "
                     "Remove those rows or rescale the column."
                 )
         if not kept.all():

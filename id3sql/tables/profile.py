@@ -149,7 +149,8 @@ class Profile:
         if block.weight is not None:
             top = weight.max()
             self.weight_norm = np.hypot(self.weight_norm, top * np.sqrt(np.square(weight / top).sum()))
-            self.n_fractional += int(np.count_nonzero(weight != np.floor(weight)))
+            # Every float beyond 2**53 is whole, but none is a count.
+            self.n_fractional += int(np.count_nonzero((weight != np.floor(weight)) | (weight > 2**53)))
         for column, cells in zip(self.columns, block.features, strict=True):
             column.add(cells, block)
         if isinstance(block.label, Categories):
