@@ -96,6 +96,8 @@ def require_type(column: Column, found: str) -> None:
 
 def to_cells(array: pa.Array | pa.ChunkedArray, column: Column) -> Cells:
     if isinstance(array, pa.ChunkedArray):
+        if array.num_chunks > 1 and pa.types.is_dictionary(array.type):  # Joined, they need wider indices.
+            array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if array.null_count == len(array):  # An empty column has no type to speak of.
         array = pa.nulls(len(array), STORAGE[column.type])
