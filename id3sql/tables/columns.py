@@ -148,9 +148,12 @@ def to_python(stored: Any, kind: str) -> Any:
     """A stored value as the user knows it."""
     if kind not in TIME_TYPES:
         return stored
+    try:
+        moment = _EPOCH + datetime.timedelta(**{"days" if kind == "date" else "microseconds": stored})
+    except OverflowError:  # Databases have infinite dates, and Python has not.
+        moment = datetime.datetime.max if stored > 0 else datetime.datetime.min
     if kind == "date":
-        return (_EPOCH + datetime.timedelta(days=stored)).date()
-    moment = _EPOCH + datetime.timedelta(microseconds=stored)
+        return moment.date()
     return moment.replace(tzinfo=datetime.UTC) if kind == "timestamptz" else moment
 
 
