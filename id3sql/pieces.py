@@ -54,8 +54,9 @@ def melt_counts(data: Any, label: str, **options: Any) -> Any:
         names = [column.name for column in layout.features]
         if is_spark(data):
             return source.melt_counts(layout)
+        types = (source.plain_type(name) for name in [*names, label])
         schema = pa.schema(
-            (f"c{place}", source.plain_type(name)) for place, name in enumerate([*names, label])
+            (f"c{place}", pa.float32() if each == pa.float16() else each) for place, each in enumerate(types)
         )
         batches = Blocks(
             batch
