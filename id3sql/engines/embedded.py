@@ -134,7 +134,7 @@ class EmbeddedEngine(Engine):
         self._database.register("open_rows", _Stream(pa.RecordBatchReader.from_batches(schema, produce())))
         with self.logged(sql, purpose):
             try:
-                result = pa.table(self._database.sql(sql))
+                result = self._database.sql(sql).to_arrow_table()  # pa.table would import pandas.
             except duckdb.OutOfMemoryException as error:
                 raise Id3SqlError("The counts of one level exceed memory_limit. Raise it.") from error
             except RuntimeError as error:
