@@ -47,8 +47,8 @@ class Candidate:
         if self.has_cuts:
             return list(self.sides(self.best))
         pooled = self.rows.get("pooled", np.zeros(len(self.rows["value"]), bool))
-        groups = [[row] for row in np.flatnonzero(~pooled)] + (
-            [np.flatnonzero(pooled)] if pooled.any() else []
+        groups = [[row] for row in np.flatnonzero(~pooled).tolist()] + (
+            [np.flatnonzero(pooled).tolist()] if pooled.any() else []
         )
         return [
             self._branch(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from id3sql.display.document import Lines
 from id3sql.display.evaluation import score_words
 from id3sql.display.summary import measure, ranked
-from id3sql.display.wording import amount, counted, markup, percent, shortened
+from id3sql.display.wording import counted, decimals, markup, percent, shortened
 from id3sql.model.base import Model
 from id3sql.model.forest import ForestModel
 
@@ -21,7 +21,7 @@ def importances_html(model: Model, most: int) -> str:
     ]
     if isinstance(model, ForestModel) and model.figures.permutation:
         caption = "Rise in a tree's out-of-bag error when the column is shuffled"
-        parts.append(_bars(caption, ranked(model, model.figures.permutation), amount, most))
+        parts.append(_bars(caption, ranked(model, model.figures.permutation), decimals, most))
     return "".join(parts)
 
 

@@ -37,12 +37,12 @@ class Top:
         self.children: dict[int, list[int]] = {}  # Of the open nodes, a parent before its children.
         self.classes = class_names(model.classes)
         fits = len(self.nodes) <= most_nodes and self.nodes.n_leaves <= most_ends
-        most_branches = math.inf if fits else max(min(most_nodes // 3, most_ends * 2 // 3), 3)
+        widest = math.inf if fits else min(most_nodes / 3, most_ends * 2 / 3)
         n_nodes, n_ends, waiting = 1, 1, [(0, 0.0, 0)]
         while waiting:
             depth, _, node = heapq.heappop(waiting)
             children = list(self.nodes.children(node))
-            places = int(min(len(children), most_branches))
+            places = int(min(len(children), max(widest / 2 if node else widest, 3)))
             if not children or depth >= most_depth:
                 continue
             if n_nodes + places > most_nodes or n_ends + places - 1 > most_ends:

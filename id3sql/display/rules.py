@@ -69,7 +69,9 @@ def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]
     predicted = model.node_predictions[ends].tolist()
     columns: dict[str, list[Any]] = {
         "node_id": ends.tolist(),
-        "rule": [model.rule(node) if is_leaf[node] else _stopping_rule(model, node) for node in ends],
+        "rule": [
+            model.rule(node) if is_leaf[node] else _stopping_rule(model, node) for node in ends.tolist()
+        ],
         "prediction": [model.classes[each] for each in predicted] if model.classes else predicted,
     }
     return columns | {name: each.tolist() for name, each in _figures(model, ends, sums, label).items()}

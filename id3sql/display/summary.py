@@ -39,7 +39,7 @@ def summary_blocks(model: Model) -> list[Block]:
     if not isinstance(model, ForestModel):
         return [facts(pairs)]
     if model.figures.permutation:
-        rises = [f"{name} {amount(rise)}" for name, rise in ranked(model, model.figures.permutation)]
+        rises = [f"{name} {decimals(rise)}" for name, rise in ranked(model, model.figures.permutation)]
         pairs.append(("Error rise when shuffled", some_of(rises, _MOST_IMPORTANCES)))
     return [facts(pairs), *_search(model)]
 

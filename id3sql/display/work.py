@@ -129,7 +129,7 @@ class _NodeWork:
             return []
         by_gain = cuts[np.lexsort((-rows["gain"][cuts], ~rows["chosen"][cuts]))]
         shown, lines = np.sort(by_gain[:_MOST_IN_FULL]), []
-        for cut in shown:
+        for cut in shown.tolist():
             left, right = candidate.sides(cut)
             mark = (
                 "best" if rows["chosen"][cut] else "ties; the first is taken" if rows["cut_ties"][cut] else ""
