@@ -71,6 +71,18 @@ def test_sql_and_kernel_grow_the_naive_learners_tree(name, seed):
     assert_same_trees(by_sql, by_kernel)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GROWING)
+def test_tiny_tables_full_of_ties_and_gaps_give_the_naive_learners_tree(name):
+    for seed, n_rows in enumerate([2, 4, 9, 20, 40]):
+        table, options = drawn(name, seed, n_rows, kinds=["integer", "text", "date", "boolean"], gaps=0.5)
+        if isinstance(options.get("class_weight"), dict):
+            options["class_weight"] = {table["y"][0].as_py(): 3}
+        by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
+        assert_matches(by_kernel.root, Learner(table, "y", **options).root)
+        assert_same_trees(by_sql, by_kernel)
+
+
 @pytest.mark.parametrize("name", GROWING)
 def test_new_rows_get_the_naive_learners_predictions(name):
     table, options = drawn(name, 3, n_rows=70, gaps=0.04)
@@ -147,3 +159,13 @@ def test_a_table_beyond_the_sample_gives_one_tree_in_any_order_and_when_it_spill
     model = id3sql.fit(table, "y", **options)
     assert model.n_leaves > 20
     assert_same_trees(model, id3sql.fit(shuffled(table), "y", memory_limit="900KB", **options))
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_bundled_features_give_the_same_tree(monkeypatch, n_classes):
+    monkeypatch.setattr("id3sql.growing.bundles._FROM_CELLS", 0)
+    table = random_table(4, 30_000, n_classes, kinds=["text", "boolean", "integer"] * 3, weights="whole")
+    options = {"weight": "w", "max_depth": 3, "task": "classification" if n_classes else "regression"}
+    model = id3sql.fit(table, "y", strategy="sql", **options)
+    assert "bundle_counts" in model.queries[0].sql
+    assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))

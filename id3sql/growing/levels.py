@@ -14,9 +14,10 @@ import numpy as np
 from id3sql.engines.base import SMALL_CELLS
 from id3sql.errors import Id3SqlError, source_changed
 from id3sql.growing import draft as link
+from id3sql.growing.feeding import Answer
 from id3sql.growing.frontier import Frontier, OpenNodes, Recipe
 from id3sql.growing.handover import finish_by_kernel, rows_a_task
-from id3sql.growing.sql_step import Answer, rank_level, split_level
+from id3sql.growing.sql_step import rank_level, split_level
 from id3sql.growing.subspace import next_key
 from id3sql.growing.table import TrainingTable
 from id3sql.limits import MAX_NODES

@@ -11,10 +11,10 @@ import numpy as np
 from id3sql.errors import Id3SqlError
 from id3sql.fitting import open_training_table
 from id3sql.growing.draft import N_LINKS
+from id3sql.growing.feeding import Answer, run_statement
 from id3sql.growing.frontier import Frontier, OpenNodes, Recipe
 from id3sql.growing.learning import recipe_for
 from id3sql.growing.sampling import Sample
-from id3sql.growing.sql_step import Answer, run_statement
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import LEAF, MEAN, ROWS, VARIANCE
 from id3sql.model.tree import TreeModel

@@ -6,8 +6,10 @@ and `label` or else `target` and its node's `centre`; with `weight` and, in a fo
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
+from id3sql.growing.bundles import Bundles
 from id3sql.queries.dialects import Cte, statement
 from id3sql.queries.score import Scoring, score_ctes
 
@@ -49,6 +51,41 @@ def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int 
             source,
         ),
         counts,
+    ]
+
+
+def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundles: Bundles) -> list[Cte]:
+    """The melt when each of `codes` holds several features: count first, and take them apart afterwards."""
+    dialect = spec.dialect
+
+    def look_up(numbers: Iterable[int], place: str) -> str:
+        return dialect.element.format(array=dialect.array.format(", ".join(map(str, numbers))), place=place)
+
+    source = dialect.unnest_with_place.format(
+        table=table, array="codes", place="bundle", value="digits", length=len(bundles.firsts) - 1
+    )
+    passed = [name for name in columns if name != "codes"]
+    regression, keys = not spec.rules.n_classes, ["node", "bundle", "digits"]
+    counts = counts_cte(keys, "melted", regression, "weight" in columns, "records" in spec.carried)
+    first, last = look_up(bundles.firsts[:-1], "bundle"), look_up(bundles.firsts[1:] - 1, "bundle")
+    member = dialect.each_integer.format(first=first, last=last)
+    value = f"CAST(floor(digits / {look_up(bundles.strides, 'member')}) AS INT) % {look_up(bundles.sizes, 'member')}"
+    feature = look_up(bundles.features, "member")
+    return [
+        Cte(
+            "melted",
+            "Melt: a row for each bundle, whose digits are a few features' codes",
+            [*passed, "bundle", "digits"],
+            source,
+        ),
+        replace(counts, name="bundle_counts"),
+        Cte("members", "A row for each feature of a bundle", ["*", f"{member} AS member"], "bundle_counts"),
+        Cte(
+            "counts",
+            "Read off each feature's code",
+            ["*", f"{feature} AS feature", f"{feature} AS priority", f"{value} AS value"],
+            "members",
+        ),
     ]
 
 
