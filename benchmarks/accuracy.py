@@ -1,9 +1,5 @@
-"""Five-fold accuracy at default options, beside the peers' figures on the same folds (row i is in fold i mod 5).
+"""Five-fold accuracy at default options, beside the peers' on the same folds: row i is in fold i mod 5."""
 
-python benchmarks/accuracy.py DATA_FOLDER PEER_ACCURACY_CSV
-"""
-
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -42,10 +38,3 @@ def compare(data_folder, peers_file, learners=LEARNERS):
             results.loc[name, [algorithm, f"{algorithm}_leaves"]] = five_folds(table, label, learner)
     results.loc["mean"] = results.mean()
     return results
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_folder")
-    parser.add_argument("peers_file")
-    print(compare(**vars(parser.parse_args())).round(2).to_string())

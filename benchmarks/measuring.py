@@ -46,7 +46,7 @@ class Case:
             if "task" in options
             else {"id3": "ID3", "c45": "C4.5", "cart": "CART"}[options.get("algorithm", "id3")]
         )
-        named = ("strategy", "task_memory", "prune")
+        named = ("strategy", "task_memory", "memory_limit", "prune")
         parts = [
             f"{options['n_estimators']} trees" if self.is_forest else kind,
             f"depth {self.depth or 'unlimited'}",

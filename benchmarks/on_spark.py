@@ -117,7 +117,7 @@ def compare_others(spark):
             Pipeline(stages=stages).fit(frame).transform(frame), "features", indexed[-1]
         ).collect()
 
-    wrapper = id3sql.ml.TreeClassifier(labelCol=t.LABEL, algorithm="cart", max_depth=8)
+    wrapper = id3sql.ml.DecisionTreeClassifier(labelCol=t.LABEL, algorithm="cart", maxDepth=8)
     pairs = {
         "rank_features, against ChiSquareTest": (
             lambda frame: id3sql.rank_features(frame, t.LABEL, progress=False).collect(),

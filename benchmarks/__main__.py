@@ -1,0 +1,116 @@
+"""Run the matrix, a suite to a process, and write each suite's table into docs/benchmarks.md."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import accuracy
+from benchmarks.pages import markdown_table, replace_section
+
+SUITES = {
+    "spark": ["benchmarks.on_spark", "spark"],
+    "connect": ["benchmarks.on_spark", "connect"],
+    "embedded": ["benchmarks.embedded"],
+    "features": ["benchmarks.features"],
+    "scale": ["benchmarks.scale"],
+}
+
+
+def seconds(value):
+    return (
+        f"{value:.0f}"
+        if value >= 100
+        else f"{value:.1f}"
+        if value >= 10
+        else f"{value:.2f}"
+        if value >= 0.1
+        else f"{value:.3f}"
+    )
+
+
+def ratio(row):
+    value = row["peer_seconds"] / row["seconds"]
+    text = f"{value:.1f}x" if value >= 0.95 else f"{value:.2f}x"
+    return f"**{text}, short**" if value < (row.get("must") or 0) else text
+
+
+def pair(row, name, form):
+    return f"{form(row[name])} / {form(row['peer_' + name])}"
+
+
+def memory(peaks):
+    return ", ".join(f"{size:,}" for size in peaks.values() if size)
+
+
+# Each column's heading, the figure that a row needs for it, and its text.
+COLUMNS = [
+    ("Engine", "engine", lambda row: row["engine"]),
+    ("Work", "work", lambda row: row["work"]),
+    ("Table", "table", lambda row: row["table"]),
+    ("Peer", "peer", lambda row: row["peer"]),
+    ("Seconds", "seconds", lambda row: seconds(row["seconds"])),
+    ("Peer's", "peer_seconds", lambda row: seconds(row["peer_seconds"])),
+    ("Ratio", "peer_seconds", ratio),
+    ("Must / aim", "must", lambda row: f"{row['must']:g} / {row['aim'] or '-'}"),
+    ("Bare scan", "scan_seconds", lambda row: seconds(row["scan_seconds"])),
+    ("Test score / peer's", "score", lambda row: pair(row, "score", lambda score: f"{100 * score:.1f}")),
+    ("Training / peer's", "training", lambda row: pair(row, "training", lambda score: f"{100 * score:.1f}")),
+    ("Nodes", "nodes", lambda row: f"{row['nodes']:,}"),
+    ("Peak MB", "peaks", lambda row: memory(row["peaks"])),
+    ("Peer's peak", "peer_peaks", lambda row: memory(row["peer_peaks"])),
+]
+
+
+def table_of(rows):
+    columns = [column for column in COLUMNS if any(row.get(column[1]) is not None for row in rows)]
+    cells = [["" if row.get(key) is None else text(row) for _, key, text in columns] for row in rows]
+    return markdown_table([heading for heading, _, _ in columns], cells)
+
+
+def run_suite(arguments, only):
+    environment, sections = {**os.environ, "ID3SQL_BENCHMARK_ONLY": only}, {}
+    with subprocess.Popen(
+        [sys.executable, "-m", *arguments], env=environment, stdout=subprocess.PIPE, text=True
+    ) as suite:
+        for line in suite.stdout:
+            print(line, end="", file=sys.stderr, flush=True)
+            if line.startswith("row:"):
+                row = json.loads(line[4:])
+                sections.setdefault(row["suite"], []).append(row)
+    if suite.returncode:
+        sys.exit(f"{arguments[0]} failed")
+    return sections
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)} and accuracy; by default all")
+    parser.add_argument(
+        "--only", default="", help="run the rows that match this pattern, and only print them"
+    )
+    parser.add_argument("--real", type=Path, help="a folder with data/*.csv and expected/peer-accuracy.csv")
+    arguments = parser.parse_args()
+    for name in arguments.suites or [*SUITES, "accuracy"]:
+        if name != "accuracy":
+            real = [str(arguments.real / "data")] if arguments.real and name == "features" else []
+            tables = {
+                section: table_of(rows)
+                for section, rows in run_suite([*SUITES[name], *real], arguments.only).items()
+            }
+        elif arguments.real:
+            results = accuracy.compare(
+                arguments.real / "data", arguments.real / "expected" / "peer-accuracy.csv"
+            )
+            results = results.drop(columns=["id3_leaves", "forest_leaves"]).round(1).reset_index()
+            tables = {"accuracy": markdown_table(results.columns, results.to_numpy())}
+        else:
+            tables = {}
+        for section, text in tables.items():
+            print(text) if arguments.only else replace_section("benchmarks.md", section, text)
+
+
+if __name__ == "__main__":
+    main()
