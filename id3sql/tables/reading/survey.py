@@ -79,8 +79,13 @@ class Numbers(Notation):
         self.decimal = decimal
         self.has_fraction = False
         self.exceeds_int64 = False
+        self.marked: str | None = None
+        """A cell that holds the decimal mark. 1e5 and inf are not whole, yet hold none."""
 
     def _examine(self, fits: pa.Array) -> None:
+        if self.marked is None:
+            marked = fits.filter(pc.match_substring(fits, self.decimal))
+            self.marked = marked[0].as_py() if len(marked) else None
         if self.has_fraction:
             return
         self.has_fraction = not pc.all(matches(fits, f"[+−-]?{_whole_pattern(self.decimal)}")).as_py()

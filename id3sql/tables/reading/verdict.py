@@ -100,9 +100,8 @@ class Verdict:
     def _require_one_meaning(self, numbers: Numbers) -> None:
         """1,234 has thousands only beside decimal points, and 1.234 only if the user says so."""
         rivals = [other for other in self.survey.numbers.values() if other is not numbers and other.fits_all]
-        if numbers.fits_all and rivals and rivals[0].has_fraction and self.usual_decimal != ".":
-            mark = rivals[0].decimal
-            example = next((value for value in numbers.fits if mark in value), f"1{mark}234")
+        if numbers.fits_all and rivals and rivals[0].marked and self.usual_decimal != ".":
+            mark, example = rivals[0].decimal, rivals[0].marked
             raise Id3SqlError(
                 f"Column {self.name!r} of {self.file} holds {example!r}, where {mark!r} could mark decimals "
                 f"or thousands. Name the decimal mark: {option('decimal', ',')}, or --decimal '.'."
