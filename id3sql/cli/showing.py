@@ -9,7 +9,7 @@ import click
 
 import id3sql
 from id3sql.cli import flags
-from id3sql.cli.console import aligned, check_output, emit, json_text
+from id3sql.cli.console import check_output, emit, json_text
 from id3sql.cli.flags import Command, given
 from id3sql.errors import Id3SqlError
 
@@ -36,9 +36,10 @@ def show(model_path: str, format: str | None, out: str | None, as_json: bool) ->
     if model.is_forest and format in ("rules", "svg", "dot"):
         raise Id3SqlError(f"{model_path} is a forest, which shows as text or html. For {format}, fit a tree.")
     if format == "rules":
-        rules = model.rules()
-        records = rules.to_dict("records")
-        emit(json_text(records) if as_json else aligned(list(rules.columns), records), out)
+        from id3sql.display.rules import rule_records, rules_text
+
+        assert isinstance(model, id3sql.TreeModel)
+        emit(json_text(rule_records(model)) if as_json else rules_text(model), out)
     elif format == "text":
         emit(json_text(model.describe()) if as_json else model.to_text(max_lines=None), out)
     else:
