@@ -127,6 +127,7 @@ def test_a_hundred_trees(engine):
     assert_agrees(engine, forest, probing_rows(forest, table, 4, n_rows=200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
 def test_deep_trees_inside_a_vote_fit_the_smallest_parser(engine):
     table = typed_table(5, n_rows=400).select(["moment", "zoned", "text", "y"])
