@@ -238,6 +238,22 @@ def test_predictions_keep_the_labels_type(labels, tmp_path):
     assert model.evaluate(table).accuracy == 1
 
 
+def test_chunks_with_dictionaries_of_their_own():
+    indices = pa.array(list(range(100)) * 5, pa.int8())
+    chunks = [
+        pa.DictionaryArray.from_arrays(indices, [f"{part}{each}" for each in range(100)]) for part in "ab"
+    ]
+    model = id3sql.fit(pa.table({"x": pa.chunked_array(chunks), "y": [0] * 500 + [1] * 500}), "y")
+    assert (model.n_leaves, model.training_score) == (200, 1)
+
+
+@pytest.mark.skipif(int(pa.__version__.partition(".")[0]) < 16, reason="Arrow cannot cast half floats")
+def test_half_precision_floats():
+    frame = pd.DataFrame({"x": np.float16([0.5, 1.5]), "y": ["a", "b"]})
+    assert outline(id3sql.fit(frame, "y")) == {"x <= 1": "a", "x > 1": "b"}
+    assert list(id3sql.melt_counts(frame, "y").value) == ["0.5", "1.5"]
+
+
 def test_the_input_is_left_untouched(simple):
     frame = SIMPLE.astype({"x": "category", "n": "Int8"}).set_axis([9, 9, 3, 1])
     before = frame.copy(deep=True)
@@ -385,9 +401,10 @@ def test_a_faulty_weight_is_refused(weight, message):
         id3sql.fit(SIMPLE.assign(w=[weight, 0, 0, 0]), "y", weight="w")
 
 
-def test_an_infinite_target_is_refused():
+@pytest.mark.parametrize("target", [np.inf, -1e150])
+def test_a_target_too_large_to_square_is_refused(target):
     with pytest.raises(Id3SqlError, match="'y' has an infinite value"):
-        id3sql.fit(SIMPLE.assign(y=[1, 2, 3, np.inf]), "y", task="regression")
+        id3sql.fit(SIMPLE.assign(y=[1, 2, 3, target]), "y", task="regression")
 
 
 def test_the_limit_on_columns():
@@ -400,7 +417,8 @@ def test_the_limit_on_classes():
     frame = pd.DataFrame({"x": range(1001), "y": [f"k{each}" for each in range(1001)]})
     with pytest.raises(Id3SqlError, match="1,001 classes; the limit is 1,000. Group"):
         id3sql.fit(frame, "y")
-    assert id3sql.fit(frame[1:], "y", max_bins=1000).n_leaves == 1000
+    model = id3sql.fit(frame[1:], "y", max_depth=3)
+    assert (len(model.classes), model.n_leaves, model.summary.splits_by_sql) == (1000, 8, 0)
 
 
 def test_the_limit_on_categories():

@@ -47,7 +47,7 @@ def assert_matches(node, expected):
     assert node.prediction == pytest.approx(expected.prediction, abs=1e-9)
     if node.is_leaf:
         return
-    assert node.gain == pytest.approx(expected.split.gain, rel=1e-6)
+    assert node.gain == pytest.approx(expected.split.gain, rel=1e-6, abs=1e-9)  # Stored gains are rounded.
     for child, branch in zip(node.children, expected.split.branches, strict=True):
         assert child.condition.missing == (None in branch)
         if expected.split.shape != "threshold":

@@ -65,6 +65,14 @@ def test_the_threshold_is_in_the_middle_and_parts_the_closest_values(low, high, 
     assert predictions(model, x=[left.at_most]) == ["a"]
 
 
+@pytest.mark.parametrize("kind, infinity", [(pa.date32(), 2**31 - 1), (pa.timestamp("us"), 2**63 - 1)])
+def test_a_databases_infinite_date_is_split_off(kind, infinity):
+    table = pa.table({"x": pa.array([0, infinity], kind), "y": ["a", "b"]})
+    model = id3sql.fit(table, "y")
+    assert model.root.children[0].condition.at_most.year == 9999
+    assert predictions(model, x=table["x"]) == ["a", "b"]
+
+
 def test_the_gap_is_the_nodes_own(fit):
     table = pa.table({"g": list("aabbbbbb"), "x": [0, 10, -1, 0, 1, 2, 10, 11], "y": list("pqrrrrrr")})
     assert outline(fit(table)) == {"g = b": "r", "g = a and x <= 5": "p", "g = a and x > 5": "q"}
@@ -169,7 +177,7 @@ def test_class_weights_steer_the_class_but_not_the_probabilities(fit):
         assert predicted["prediction"].to_pylist() == expected
 
 
-@pytest.mark.parametrize("scale", [2.0**-600, 2.0**-30, 5.0])
+@pytest.mark.parametrize("scale", [2.0**-600, 5.0, 2.0**600])
 def test_the_scale_of_fractional_weights_is_irrelevant(scale):
     frame = random_table(3, weights="fractional").to_pandas()
     models = [
