@@ -127,6 +127,12 @@ def test_depth_has_no_limit():
     assert "leaves folded" in model.to_html()
 
 
+def test_lift_is_against_the_whole_table_however_the_rules_are_listed():
+    table = pd.DataFrame({"x": [f"v{each:02}" for each in range(16)] * 2, "y": ([0] * 12 + [1] * 4) * 2})
+    report = id3sql.fit(table, "y").to_html()
+    assert (report.count("<td>1.33</td>"), report.count("<td>4.00</td>")) == (12, 4)
+
+
 def test_a_single_leaf_is_drawn():
     model = id3sql.fit(pd.DataFrame({"x": [1, 2], "y": [0.0, 0.0]}), "y", task="regression")
     assert words_in(model.to_svg())[:3] == ["0", "sd 0", "2 rows"]

@@ -70,7 +70,6 @@ def _bars(
     )
     n_other = len(figures) - len(shown)
     if n_other:
-        caption += (
-            f" ({counted(n_other, 'other column')}: {'less' if figures[len(shown)][1] > 0 else 'none'})"
-        )
+        rest = "smaller figures" if figures[len(shown)][1] > 0 else "nothing"
+        caption += f" ({rest} for {counted(n_other, 'other column')})"
     return f'{Lines(caption).html()}<div class="wide"><table><tbody>{rows}</tbody></table></div>'

@@ -18,7 +18,7 @@ from id3sql.model.base import Model
 from id3sql.model.forest import ForestModel
 from id3sql.model.tree import TreeModel
 
-_PICTURE_ENDS = 24
+_PICTURE_ENDS = 18
 _OUTLINE_NODES = 2000
 _OUTLINE_DEPTH = 60  # Browsers limit how deep elements nest.
 _FIRST_RULES, _MOST_RULES = 12, 100

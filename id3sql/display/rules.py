@@ -106,7 +106,8 @@ def _rates(
 ) -> Columns:
     counts = (model.nodes.stats if sums is None else sums)[ends]
     classes = model.node_predictions[ends] if label is None else np.full(len(ends), label)
-    hits, rows, totals = counts[np.arange(len(ends)), classes], counts.sum(axis=1), counts.sum(axis=0)
+    hits, rows = counts[np.arange(len(ends)), classes], counts.sum(axis=1)
+    totals = model.nodes.stats[0] if sums is None else sums.sum(axis=0)
     rate = hits / rows
     figures = {"rate": rate}
     if sums is not None:
