@@ -79,8 +79,11 @@ class Engine(ABC):
         """Blocks that are each a list of cells, one for each column."""
 
     @abstractmethod
+    def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
+        """For reading more than once: the items that are not of a kind, and those that are."""
+
     def keep(self, blocks: Blocks) -> Blocks:
-        """The same blocks, for reading more than once."""
+        return self.keep_apart(blocks, type(None))[0]
 
     @abstractmethod
     def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:

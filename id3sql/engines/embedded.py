@@ -100,10 +100,10 @@ class EmbeddedEngine(Engine):
         batches = source.read(list(dict.fromkeys(column.name for column in columns)))
         return Blocks(batches).map(lambda part: (batch_cells(batch, columns) for batch in part))
 
-    def keep(self, blocks: Blocks) -> Blocks:
-        store = _Store(self)
-        self._run(blocks, store.add)
-        return Blocks(store)
+    def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
+        stores = _Store(self), _Store(self)
+        self._run(blocks, lambda item: stores[isinstance(item, kind)].add(item))
+        return Blocks(stores[0]), Blocks(stores[1])
 
     def release(self, blocks: Blocks) -> None:
         for store in blocks.stored if isinstance(blocks.stored, list) else [blocks.stored]:

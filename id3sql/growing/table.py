@@ -24,10 +24,9 @@ class TrainingTable:
         self.task_memory = min(options.task_memory, engine.most_task_memory)
         layout = plan_layout(source.names, source.type_of, label, options)
         progress.show("reading the table")
-        self._read = engine.keep(
-            engine.scan(source, layout.columns).map(functools.partial(labelled_blocks, layout))
-        )
-        profiles = self._read.map(functools.partial(profile_blocks, layout, options.max_bins))
+        read = engine.scan(source, layout.columns).map(functools.partial(labelled_blocks, layout))
+        profiled = read.map(functools.partial(profile_blocks, layout, options.max_bins))
+        self._read, profiles = engine.keep_apart(profiled, Profile)
         profile = engine.reduce(profiles, merge_profiles) or Profile(layout, options.max_bins)
         self.coding = plan_coding(layout, profile, options)
         self.n_records = self.coding.n_rows

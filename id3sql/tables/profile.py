@@ -178,10 +178,12 @@ def numbers_rows(column: Column) -> bool:
     return column.type == "integer" and _ROW_NUMBER_NAME.search(column.name.strip()) is not None
 
 
-def profile_blocks(layout: Layout, max_bins: int, blocks: Iterable[Block]) -> Iterator[Profile]:
+def profile_blocks(layout: Layout, max_bins: int, blocks: Iterable[Block]) -> Iterator[Block | Profile]:
+    """The blocks, and then their profile."""
     profile = Profile(layout, max_bins)
     for block in blocks:
         profile.add(block)
+        yield block
     if profile.sample.parts and profile.n_rows > profile.sample.size:
         profile.sample.settled()
     yield profile

@@ -81,11 +81,12 @@ class SparkEngine(Engine):
         packing = Packing(columns, known, exact=True)
         return Blocks(_select(numbered, packing.expressions(cells)), (packing.blocks,))
 
-    def keep(self, blocks: Blocks) -> Blocks:
+    def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
         if self._on_driver:
-            return self._on_driver.keep(blocks)
+            return self._on_driver.keep_apart(blocks, kind)
         if self._checksum is None:
-            frame = self._mapped(blocks, parcels.wrap, parcels.SCHEMA)
+            wrap = functools.partial(parcels.wrap, address_of=lambda item: isinstance(item, kind))
+            frame = self._mapped(blocks, wrap, parcels.SCHEMA)
             try:
                 frame.persist()
             except Exception:  # Serverless compute may refuse, with errors of no one type.
@@ -93,13 +94,20 @@ class SparkEngine(Engine):
                 self._checksum = self._source_checksum()
             else:
                 self.cleanup.callback(frame.unpersist)
-                return Blocks(frame, (parcels.unwrap,))
-        return blocks
+                others, those = (
+                    Blocks(frame.where(f"address = {each}"), (parcels.unwrap,)) for each in (0, 1)
+                )
+                return others, those
+        return (
+            blocks.map(functools.partial(filter, lambda item: not isinstance(item, kind))),
+            blocks.map(functools.partial(filter, lambda item: isinstance(item, kind))),
+        )
 
     def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
         if self._on_driver:
             return self._on_driver.regroup(blocks, n_groups)
-        wrap = functools.partial(parcels.wrap, addresses=_addresses(n_groups))
+        addresses = _addresses(n_groups)
+        wrap = functools.partial(parcels.wrap, address_of=lambda pair: addresses[pair[0]])
         return Blocks(
             self._mapped(blocks, wrap, parcels.SCHEMA).repartition(n_groups, "address"), (parcels.unwrap,)
         )
@@ -113,17 +121,18 @@ class SparkEngine(Engine):
         """Merged by one executor, so that the driver's memory does not grow with the partitions."""
         if self._on_driver:
             return self._on_driver.reduce(blocks, merge)
-        gathered = self._mapped(blocks, parcels.wrap, parcels.SCHEMA).repartition(1)
+        is_wrapped = blocks.steps == (parcels.unwrap,)
+        gathered = (
+            blocks.stored if is_wrapped else self._mapped(blocks, parcels.wrap, parcels.SCHEMA)
+        ).repartition(1)
         merged = self.collect(Blocks(gathered, (parcels.unwrap, functools.partial(parcels.merge_any, merge))))
         return merged[0] if merged else None
 
     def query(self, batches: Blocks, schema: pa.Schema, statement: Statement, purpose: str) -> pa.Table:
         if self._on_driver:
             table = pa.Table.from_batches(run_steps(batches.steps, batches.stored), schema)
-            frame, n_partitions = (
-                upload(self.session, table).coalesce(1),
-                0,
-            )  # One partition needs no shuffle.
+            # One partition needs no shuffle.
+            frame, n_partitions = upload(self.session, table).coalesce(1), 0
         else:
             frame, n_partitions = self._mapped(batches, iter, schema_text(schema)), self.slots
         sql = statement(SPARK, self._name, n_partitions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,7 @@ SCHEMA = "address int, parcel binary"
 _BYTES_A_ROW = 4096
 
 
-def wrap(items: Iterable[Any], addresses: Sequence[int] | None = None) -> Iterator[pa.RecordBatch]:
-    """With `addresses`, items are (group, item) pairs, and each row gets its group's address."""
+def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0) -> Iterator[pa.RecordBatch]:
     for item in items:
         if item is not None:
             parcel = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
@@ -29,7 +28,7 @@ def wrap(items: Iterable[Any], addresses: Sequence[int] | None = None) -> Iterat
             cells = pa.Array.from_buffers(
                 pa.binary(), n_rows, [None, pa.py_buffer(offsets), pa.py_buffer(parcel)]
             )
-            address = np.full(n_rows, addresses[item[0]] if addresses else 0, np.int32)
+            address = np.full(n_rows, address_of(item), np.int32)
             yield pa.RecordBatch.from_arrays([to_arrow(address), cells], ["address", "parcel"])
 
 
