@@ -106,7 +106,7 @@ def to_cells(array: pa.Array | pa.ChunkedArray, column: Column) -> Cells:
     if not pa.types.is_dictionary(array.type) or array.dictionary.null_count or column.type != "text":
         array = _stored(array, column).dictionary_encode()
     width = np.uint8 if len(array.dictionary) < 2**8 else np.uint32
-    indices = to_numpy(array.indices).astype(width)
+    indices: np.ndarray = to_numpy(array.indices).astype(width)
     indices += 1
     if array.null_count:
         indices *= to_numpy(array.is_valid().cast(pa.uint8()))
