@@ -43,7 +43,16 @@ if __name__ == "__main__":
         for peer in peers:
             peer_seconds, peer_score, peer_peaks = alone(run, peer, case)
             report(
-                suite="embedded", work=case, table=case.table, peer=peer, must=TARGETS[peer][0], aim=TARGETS[peer][1],
-                seconds=seconds, peer_seconds=peer_seconds, score=score, peer_score=peer_score,
-                peaks=peaks, peer_peaks=peer_peaks,
-            )  # fmt: skip
+                suite="embedded",
+                work=case,
+                table=case.table,
+                peer=peer,
+                must=TARGETS[peer][0],
+                aim=TARGETS[peer][1],
+                seconds=seconds,
+                peer_seconds=peer_seconds,
+                score=score,
+                peer_score=peer_score,
+                peaks=peaks,
+                peer_peaks=peer_peaks,
+            )

@@ -54,9 +54,15 @@ def start_up(folder):
         started = time.perf_counter()
         python(*fit, cwd=folder)()
         report(
-            suite="features", work="The same, first run, with nothing compiled", table="15 rows", peer="`import pandas`",
-            must=1 / 2.5, aim=1, seconds=time.perf_counter() - started, peer_seconds=measure(pandas)[1],
-        )  # fmt: skip
+            suite="features",
+            work="The same, first run, with nothing compiled",
+            table="15 rows",
+            peer="`import pandas`",
+            must=1 / 2.5,
+            aim=1,
+            seconds=time.perf_counter() - started,
+            peer_seconds=measure(pandas)[1],
+        )
 
 
 def as_matrix(frame):
@@ -151,9 +157,14 @@ def uses(folder):
         model_uses(kind, ours, theirs, frame, folder)
     text = peers.read(t.TEXT_1M.path)
     compare(
-        "`rank_features`, against `mutual_info_classif`", t.TEXT_1M, "scikit-learn", lambda: id3sql.rank_features(text, t.LABEL),
-        lambda: feature_selection.mutual_info_classif(as_matrix(text).astype(int), text[t.LABEL].cat.codes, discrete_features=True),
-    )  # fmt: skip
+        "`rank_features`, against `mutual_info_classif`",
+        t.TEXT_1M,
+        "scikit-learn",
+        lambda: id3sql.rank_features(text, t.LABEL),
+        lambda: feature_selection.mutual_info_classif(
+            as_matrix(text).astype(int), text[t.LABEL].cat.codes, discrete_features=True
+        ),
+    )
 
 
 def model_uses(kind, ours, theirs, frame, folder):

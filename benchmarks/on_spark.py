@@ -67,11 +67,22 @@ def compare_fits(spark, group, suite):
         ours, seconds, peaks = measure(lambda case=case: case.fit(train), most_runs=7)
         training = ours.evaluate(train).score
         report(
-            suite=suite, work=case, table=table, peer="MLlib", must=case.must, aim=case.aim,
-            seconds=seconds, peer_seconds=peer_seconds, scan_seconds=scan_seconds,
-            score=ours.evaluate(test).score, peer_score=peer_scores[0], training=training, peer_training=peer_scores[1],
-            peaks=peaks, peer_peaks=peer_peaks,
-        )  # fmt: skip
+            suite=suite,
+            work=case,
+            table=table,
+            peer="MLlib",
+            must=case.must,
+            aim=case.aim,
+            seconds=seconds,
+            peer_seconds=peer_seconds,
+            scan_seconds=scan_seconds,
+            score=ours.evaluate(test).score,
+            peer_score=peer_scores[0],
+            training=training,
+            peer_training=peer_scores[1],
+            peaks=peaks,
+            peer_peaks=peer_peaks,
+        )
         if case in (FIRST, FOREST) or (suite == "connect" and case != SMALL):
             compare_uses(case, ours, theirs, train, warm_up, suite)
 
@@ -94,9 +105,15 @@ def compare_uses(case, ours, theirs, table, warm_up, suite):
             call(warm_up)
             timings[call] = measure(lambda call=call: call(table), most_runs=3)[1]
         report(
-            suite=f"{suite}-use", work=f"{name}: {case}", table=case.table, peer="MLlib", must=must, aim=aim,
-            seconds=timings[use], peer_seconds=timings[peer_use],
-        )  # fmt: skip
+            suite=f"{suite}-use",
+            work=f"{name}: {case}",
+            table=case.table,
+            peer="MLlib",
+            must=must,
+            aim=aim,
+            seconds=timings[use],
+            peer_seconds=timings[peer_use],
+        )
 
 
 def compare_others(spark):

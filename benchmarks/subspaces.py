@@ -37,9 +37,15 @@ def run(table_of, label, n_splits, sizes, shares):
         test = table.drop(train.index)
         for subspace, size, share in itertools.product(SUBSPACES, sizes, shares):
             forest = id3sql.fit_forest(
-                train, label, n_estimators=size, max_features=share, subspace=subspace,
-                random_state=split, strategy="kernel", progress=False,
-            )  # fmt: skip
+                train,
+                label,
+                n_estimators=size,
+                max_features=share,
+                subspace=subspace,
+                random_state=split,
+                strategy="kernel",
+                progress=False,
+            )
             scores = {"test": 100 * forest.evaluate(test).accuracy, "out-of-bag": 100 * forest.oob_score}
             rows.append({"split": split, "subspace": subspace, "trees": size, "share": str(share), **scores})
     return pd.DataFrame(rows)

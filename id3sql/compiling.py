@@ -18,7 +18,7 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SETTINGS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_SETTINGS: Any = {"_nrt": False, "error_model": "numpy"}
 _unregistered: list[Callable[..., Any]] = []
 _compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
 _lock = threading.Lock()
@@ -70,7 +70,7 @@ def _register_prefetch() -> None:
         builder.call(hint, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
         return context.get_dummy_value()
 
-    fetch = intrinsic(lambda _, address: (void(address), emit))
+    fetch: Any = intrinsic(lambda _, address: (void(address), emit))
     overload(prefetch, jit_options=_SETTINGS, strict=False)(
         lambda array, row: lambda array, row: fetch(np.int64(array.ctypes.data) + row * array.strides[0])
     )

@@ -31,8 +31,8 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
 
     `data` is a Spark, pandas or Polars DataFrame, an Arrow table, a path or an `id3sql.File`.
     The main options are `algorithm` ("id3", "c45" or "cart"), `task`, `features`, `exclude`, `categorical`,
-    `weight`, `class_weight`, `max_depth`, `max_leaves`, `min_samples_leaf` and `prune`. With `cv` or `holdout`
-    the model's `held_out` scores trees grown the same way; the tree itself always learns from all rows.
+    `weight`, `class_weight`, `max_depth`, `max_leaves`, `min_samples_leaf` and `prune`. With `cv` or
+    `holdout`, `model.held_out` scores trees grown the same way; the tree itself learns from all rows.
     """
     settings = checked_options(options)
     with open_training_table(data, label, settings) as table:
@@ -136,9 +136,9 @@ def _why_one_leaf(model: TreeModel) -> str:
     if options.max_depth == 0 or options.max_leaves == 1:
         return "max_depth or max_leaves allows no split"
     if model.summary.leaves_grown > 1 and model.summary.pruning == "error-based":
-        return "no split lowers the estimated errors, as is usual when a class is rare; try prune='cost-complexity'"
+        return "no split lowers the errors, as is usual when a class is rare; try prune='cost-complexity'"
     if model.summary.leaves_grown > 1:
-        return "pruning found no split that predicts new rows better than none; prune='none' shows the grown tree"
+        return "no split predicts new rows better than none; prune='none' shows the grown tree"
     limits = [name for name in ("min_gain", "min_samples_leaf", "max_leaves") if getattr(options, name)]
     return "no split gains " + (
         f"enough within {' and '.join(limits)}" if limits else "more than chance explains"

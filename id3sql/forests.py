@@ -55,7 +55,8 @@ def search_forest(
         )
     with open_training_table(data, label, choices[0], forest=True) as table:
         table.encode(keyed=True)
-        results, best = [], []
+        results: list[tuple[int, int, float]] = []
+        best: list[ForestModel] = []
         for count in sorted({_n_candidates(table, choice) for choice in choices}):
             forests = _grow(table, replace(choices[0], max_features=count), sizes)
             scored = [forest for forest in forests if forest.oob_score is not None]

@@ -19,7 +19,8 @@ from comparing import assert_same_trees
 import id3sql
 
 builder = SparkSession.builder.config("spark.ui.enabled", "false").config("spark.sql.shuffle.partitions", "4")
-ROWS = ["id % 7 AS a", "string(hash(id) % 5) AS b", "hash(id, 1) % 50 AS c", "id % 7 + hash(id) % 5 > hash(id, 2) % 3 + 3 AS y"]
+ROWS = ["id % 7 AS a", "string(hash(id) % 5) AS b", "hash(id, 1) % 50 AS c"]
+ROWS.append("id % 7 + hash(id) % 5 > hash(id, 2) % 3 + 3 AS y")
 """
 
 
@@ -104,7 +105,7 @@ def test_ctrl_c_stops_the_jobs(tmp_path, session):
         spark = builder.config("spark.connect.grpc.binding.port", "15099").{session}.getOrCreate()
         spark.conf.set("spark.sql.ansi.enabled", "false")
         # Many rows and then none, so the scan runs for hours and stores little.
-        endless = spark.range(10**13, numPartitions=1).where("id < 100000 OR xxhash64(id) = 0").selectExpr(*ROWS)
+        endless = spark.range(10**13, numPartitions=1).where("id < 100000 OR xxhash64(id) = 0")
         from id3sql.engines.spark.engine import SparkEngine
 
         reduce = SparkEngine.reduce
@@ -115,7 +116,7 @@ def test_ctrl_c_stops_the_jobs(tmp_path, session):
 
         SparkEngine.reduce = reduce_until_interrupted
         with pytest.raises(KeyboardInterrupt):
-            id3sql.fit(endless, "y")
+            id3sql.fit(endless.selectExpr(*ROWS), "y")
         assert spark.range(5).count() == 5  # It needs the only slot.
     """
     run(script, tmp_path)

@@ -19,7 +19,7 @@ def is_spark(data: Any) -> bool:
 def open_table(
     data: Any, *, gather_small: bool = True, memory_limit: int | None = None, **file_hints: Any
 ) -> Iterator[tuple[Engine, Any]]:
-    """The engine and the source for a table. With `gather_small`, a small Spark table is held by the driver."""
+    """A table's engine and source. With `gather_small`, the driver holds a small Spark table."""
     if is_spark(data):
         from id3sql.engines.spark.engine import SparkEngine
         from id3sql.engines.spark.source import SparkSource

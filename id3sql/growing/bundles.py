@@ -16,7 +16,7 @@ _FROM_CELLS = 2_000_000
 
 
 class Bundles(NamedTuple):
-    """Members are numbered through all bundles: bundle b has those from `firsts[b]` to `firsts[b + 1] - 1`."""
+    """Members are numbered through all bundles: bundle b has those from `firsts[b]` up to the next's."""
 
     firsts: np.ndarray
     features: np.ndarray
@@ -30,7 +30,7 @@ class Bundles(NamedTuple):
 
 
 def plan_bundles(sizes: Sequence[int], n_rows: int, n_tallies: int) -> Bundles | None:
-    """For features with these numbers of codes, counted for `n_tallies` nodes and classes; None if it would not pay."""
+    """From each feature's number of codes, and the nodes times the classes; None if it would not pay."""
     if n_rows * len(sizes) < _FROM_CELLS:
         return None
     most_groups = max(min(_MOST_GROUPS, n_rows // _ROWS_A_GROUP), 2 * n_tallies * sum(sizes))

@@ -48,7 +48,7 @@ def enlarged(draft: Draft) -> Draft:
 def record_split(
     draft: Draft, node: int, feature: int, categorical: bool, codes: np.ndarray, branches: np.ndarray
 ) -> int:
-    """Give a node its children, from its ascending `codes` and the branch of each. Returns the first child."""
+    """Give a node its children, from its ascending `codes` and the branch of each. Returns the first."""
     links, first = draft.links, draft.used[N_NODES]
     n_branches = 0
     for branch in branches:

@@ -14,7 +14,7 @@ from id3sql.growing.frontier import Frontier
 from id3sql.growing.subspace import draw_candidates
 from id3sql.growing.table import TrainingTable
 from id3sql.queries.dialects import Cte, Dialect
-from id3sql.queries.score import Scoring
+from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import bundled_melt_ctes, melt_ctes
 from id3sql.tables.coding import Rows
 from id3sql.tables.columns import to_arrow, to_numpy

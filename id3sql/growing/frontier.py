@@ -50,7 +50,7 @@ class Frontier:
 
     def __init__(self, recipe: Recipe, nodes: Nodes, open_nodes: OpenNodes) -> None:
         self.recipe, self.open = recipe, open_nodes
-        self.trees = np.unique(open_nodes.links[:, TREE]).tolist()
+        self.trees = sorted(set(open_nodes.links[:, TREE].tolist()))
         self._router = Router(recipe.features, nodes)
         self._number = np.full(len(nodes), -1, np.int32)
         self._number[open_nodes.places] = np.arange(len(open_nodes))

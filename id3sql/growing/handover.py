@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from id3sql.engines.base import Step
 from id3sql.growing import draft as link
 from id3sql.growing.frontier import Frontier, Recipe
 from id3sql.growing.kernel import grow_subtrees, histogram_bytes
@@ -32,6 +33,7 @@ def rows_a_task(table: TrainingTable, recipe: Recipe) -> int:
 
 def finish_by_kernel(table: TrainingTable, frontier: Frontier) -> list[tuple[np.ndarray, Nodes]]:
     engine, room = table.engine, rows_a_task(table, frontier.recipe)
+    send: Step
     if len(frontier.trees) > 1 and table.n_records <= room:
         n_tasks = min(engine.slots, len(frontier.trees))
         send, work = functools.partial(_send_all, n_tasks), functools.partial(_grow_trees, frontier, n_tasks)

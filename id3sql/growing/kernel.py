@@ -1,7 +1,8 @@
 """The kernel: grows whole subtrees, depth first, over rows that fit in one task's memory.
 
 A node fills one histogram for all its candidate features in one pass over its rows (kernel_rows.py),
-scores them (kernel_scores.py), and sorts its slice of the row numbers by branch. That pass dominates the cost.
+scores them (kernel_scores.py), and sorts its slice of the row numbers by branch. On large nodes the
+first pass dominates the cost.
 """
 
 from __future__ import annotations
@@ -113,9 +114,9 @@ def _grow(
         pure = facts.half_range == 0 if rules.criterion == VARIANCE else facts.n_live < 2
         if links[node, link.POOLED] or not may_split(rules, links[node, link.DEPTH], facts.rows, pure):
             continue
-        attempt = np.int64(links[node, link.ROUND])
+        attempt = links[node, link.ROUND]
         while links[node, link.N_CHILDREN] == 0:
-            tree, key = links[node, link.TREE], np.int64(links[node, link.KEY])
+            tree, key = links[node, link.TREE], links[node, link.KEY]
             candidates = work.drawn[: draw_candidates(subspaces, tree, key, attempt, work.drawn)]
             if len(candidates) == 0:
                 break

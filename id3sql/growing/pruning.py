@@ -60,7 +60,7 @@ def strengths_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:
 
 
 def prune_at(tree: Nodes, class_weights: np.ndarray, strength: float) -> Nodes:
-    """Breiman's cost-complexity rule: the subtree of least entropy or variance, plus `strength` for each leaf."""
+    """Breiman's rule: the subtree of least entropy or variance, plus `strength` for each leaf."""
     splits = np.zeros(len(tree), bool)
     for _, nodes, kept in _cost_complexity(tree, class_weights, np.array([strength])):
         splits[nodes] = kept[:, 0]

@@ -19,7 +19,7 @@ from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import LEAF, MEAN, ROWS, VARIANCE
 from id3sql.model.tree import TreeModel
 from id3sql.queries.dialects import Cte, statement
-from id3sql.queries.score import Scoring
+from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import winner_ctes
 from id3sql.tables.bins import Feature
 

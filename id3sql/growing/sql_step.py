@@ -20,8 +20,8 @@ def split_level(table: TrainingTable, frontier: Frontier, centres: np.ndarray) -
     """A draft whose roots are the open nodes, and which of all its nodes are open next."""
     recipe, roots = frontier.recipe, frontier.open.links
     rules = recipe.rules
-    depths = np.unique(roots[:, link.DEPTH])
-    purpose = f"split {len(roots):,} {'node' if len(roots) == 1 else 'nodes'} at depth {', '.join(map(str, depths))}"
+    depths = ", ".join(map(str, sorted(set(roots[:, link.DEPTH].tolist()))))
+    purpose = f"split {len(roots):,} {'node' if len(roots) == 1 else 'nodes'} at depth {depths}"
     answer = run_statement(table, frontier, centres, choose_statement, purpose)
     order = np.lexsort((answer["value"], answer["node"]))
     answer = {name: column[order] for name, column in answer.items()}

@@ -51,7 +51,7 @@ def subspaces_for(
 
 
 def _dependence(table: TrainingTable, options: Options, samples: Sequence[Sample]) -> np.ndarray:
-    """By tree and feature: chi-square against the label, as a z-score that allows for its degrees of freedom."""
+    """By tree and feature: chi-square against the label, as a z-score given its degrees of freedom."""
     plain = Options(task=options.task, criterion="variance" if options.regression else "entropy")
     recipe = recipe_for(table, plain, samples)
     recipe = replace(recipe, class_weights=np.ones_like(recipe.class_weights))

@@ -58,9 +58,8 @@ class TrainingTable:
         """The stats of a leaf that holds the whole table."""
         if not self.coding.n_classes:
             return np.array([self.coding.total_weight, self.coding.target_mean, 0.0])
-        return sum(
-            self.engine.collect(self.rows.map(functools.partial(_class_totals, self.coding.n_classes)))
-        )
+        totals = self.rows.map(functools.partial(_class_totals, self.coding.n_classes))
+        return np.sum(self.engine.collect(totals), axis=0)
 
     @functools.cached_property
     def class_weights(self) -> np.ndarray:

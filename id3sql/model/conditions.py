@@ -18,7 +18,7 @@ class Condition:
 
     For a number, `values` is None and an absent bound is None; if no number passes, `values` is empty.
     `missing` says whether training rows with a missing cell came this way. `takes_unseen` marks the branch
-    for whatever the split did not see: categories not listed on either side, and missing cells if it saw none.
+    for whatever the split did not see: categories on neither side, and missing cells if it saw none.
     """
 
     feature: str

@@ -31,6 +31,7 @@ class Tally:
         self.sums = np.zeros(5)  # The weight and the log loss; or the weight, |e|, e², y and y².
         ranked = [] if score_only else [1] if n_classes == 2 else range(n_classes)
         # For each class: its distinct probabilities, and the weight of the other rows and its own at each.
+        self.ranks: dict[int, tuple[np.ndarray, np.ndarray]]
         self.ranks = {label: (np.empty(0, np.uint32), np.empty((0, 2))) for label in ranked}
         self.unseen: Counter[str] = Counter()
         self.n_rows = self.n_left_out = 0

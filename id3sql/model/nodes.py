@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -140,7 +141,7 @@ class Nodes:
 def join_nodes(parts: Sequence[Nodes]) -> tuple[Nodes, np.ndarray]:
     """All the parts' nodes in one set of arrays, and where each part starts."""
     sizes = np.array([len(part) for part in parts])
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in (*_NODE_FIELDS, "codes")
     }
     arrays["first_child"] += np.repeat(starts(sizes), sizes)

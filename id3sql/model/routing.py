@@ -72,7 +72,8 @@ class Router:
     @classmethod
     def for_new_rows(cls, features: Sequence[Feature], nodes: Nodes) -> Router:
         """Reads only the columns that are split on, and bins numbers at the thresholds themselves."""
-        used, column = [], np.full(len(nodes), LEAF, np.int32)
+        used: list[Feature] = []
+        column = np.full(len(nodes), LEAF, np.int32)
         for place, splits in splits_by_feature(nodes.feature):
             feature = features[place]
             if not feature.categorical:

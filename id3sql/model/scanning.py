@@ -43,7 +43,7 @@ def tally_rows(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[lis
 
 def sum_by_node(
     router: Router,
-    roots: Sequence[int],
+    roots: Sequence[int] | np.ndarray,
     n_classes: int,
     centre: float,
     pickers: Sequence[Callable[[Rows], np.ndarray]] | None,

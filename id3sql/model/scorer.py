@@ -152,7 +152,7 @@ class Scorer:
     def _note_unseen(self, counts: dict[str, int], n_rows: int) -> None:
         if counts and self.outputs.refuses_unseen:
             raise Id3SqlError(
-                f"Column {next(iter(counts))!r} has a value, or a missing cell, that the model did not see there "
+                f"Column {next(iter(counts))!r} has a value or a gap that the model did not see there "
                 "in training. Leave out on_unseen='error' to give such rows a prediction all the same."
             )
         with _counting:

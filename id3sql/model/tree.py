@@ -204,7 +204,7 @@ class TreeModel(Model):
         return worked_steps(self, data, max_nodes)
 
     def to_svg(self, max_nodes: int | None = None) -> str:
-        """A picture of the tree, or of its top if it has more than `max_nodes` (by default, what is legible)."""
+        """A picture of the tree, or of its top `max_nodes` (by default, as many as are legible)."""
         from id3sql.display.svg import tree_svg
 
         return tree_svg(self, max_nodes)

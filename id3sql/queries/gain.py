@@ -17,7 +17,8 @@ from id3sql.model.nodes import MEAN
 from id3sql.queries import literals
 from id3sql.queries.dialects import Cte, Dialect, dialect_named, double, statement
 from id3sql.queries.predicates import SqlColumn, own_columns, path_predicates
-from id3sql.queries.score import Scoring, score_ctes
+from id3sql.queries.score import score_ctes
+from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import counts_cte
 from id3sql.tables.bins import Feature
 from id3sql.tables.coding import WEIGHT_STEP

@@ -10,95 +10,14 @@ of them and many classes, once for each pair of sets. growing/kernel_scores.py i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from id3sql.growing.rules import CRITERIA, FEW_VALUES, MANY_VALUES, MEAN_STEPS, SURPRISE, TIE, Rules
-from id3sql.queries.dialects import Cte, Dialect, double, long_sum
-from id3sql.tables.bins import Feature
+from id3sql.growing.rules import FEW_VALUES, MEAN_STEPS, SURPRISE
+from id3sql.queries.dialects import Cte, double, long_sum
+from id3sql.queries.formulas import impurity_of, lift_of, squares_of
+from id3sql.queries.scoring import Scoring, is_many_valued
 
 RUNNING = "ROWS UNBOUNDED PRECEDING"
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """What the score CTEs need to know. They read `counts`, as queries/melt.py describes it."""
-
-    dialect: Dialect
-    rules: Rules
-    features: Sequence[Feature]
-    feature_literals: Sequence[str]  # How `counts` spells each feature, and each class.
-    class_literals: Sequence[str]
-    class_names: Sequence[str]  # The endings of the count columns: n_yes, all_yes.
-    class_weights: Sequence[float]
-    is_missing: str = "value = 0"
-    by_node: bool = True  # Whether `counts` has a `node` column.
-    carried: Sequence[str] = ()  # Further columns of `counts` to sum by value.
-    partition_hint: str = ""
-    all_measures: bool = False  # Add split_info, gini_gain and chi2, whatever the criterion.
-    all_layouts: bool = False  # Keep the layouts that lost, to show their cuts.
-
-    @property
-    def impurity(self) -> str:
-        return CRITERIA[self.rules.criterion]
-
-    @property
-    def sums(self) -> list[str]:
-        """The endings of the columns that add up: the rows, then the classes or the target's moments."""
-        return ["rows", *(self.class_names if self.rules.n_classes else ("total", "squares"))]
-
-    @property
-    def has_cuts(self) -> bool:
-        return not self.rules.multiway or not all(feature.categorical for feature in self.features)
-
-    @property
-    def has_branch_per_value(self) -> bool:
-        return self.rules.multiway and any(feature.categorical for feature in self.features)
-
-    @property
-    def pools(self) -> bool:
-        return self.has_branch_per_value and self.rules.min_rows > 0
-
-    @property
-    def has_sets(self) -> bool:
-        return not self.rules.multiway and any(feature.categorical for feature in self.features)
-
-    @property
-    def tries_all_sets(self) -> bool:
-        return self.has_sets and self.rules.n_classes > 2
-
-    @property
-    def places_missing(self) -> bool:
-        return any(feature.has_missing and not feature.categorical for feature in self.features)
-
-    @property
-    def has_many_valued(self) -> bool:
-        return any(map(_is_many_valued, self.features))
-
-    @property
-    def tie(self) -> str:
-        return f"{double(TIE)} * {self.impurity}"
-
-    def over(self, *keys: str, order: str = "") -> str:
-        keys = ("node", *keys) if self.by_node else keys
-        parts = [f"PARTITION BY {', '.join(keys)}"] if keys else []
-        return "(" + " ".join([*parts, *([f"ORDER BY {order}"] if order else [])]) + ")"
-
-    def among(self, matches: Callable[[Feature], bool]) -> str:
-        chosen = [
-            text for text, each in zip(self.feature_literals, self.features, strict=True) if matches(each)
-        ]
-        if len(chosen) in (0, len(self.features)):
-            return "TRUE" if chosen else "FALSE"
-        return f"feature IN ({', '.join(chosen)})"
-
-    def by_kind(self, numeric: str, categorical: str) -> str:
-        test = self.among(lambda feature: not feature.categorical)
-        both = f"CASE WHEN is_number THEN {numeric}\nELSE {categorical} END"
-        return {"TRUE": numeric, "FALSE": categorical}.get(test, both)
-
-    def by_shape(self, cut: str, branch_per_value: str) -> str:
-        return self.by_kind(cut, branch_per_value) if self.rules.multiway else cut
 
 
 def score_ctes(spec: Scoring) -> list[Cte]:
@@ -156,7 +75,7 @@ def _totals(spec: Scoring) -> Cte:
             f"sum(CASE WHEN {small} THEN n_{each} ELSE 0 END) OVER f AS pool_{each}" for each in spec.sums
         ]
     if spec.has_many_valued:
-        select.append(f"sum({_squares(spec, 'n')}) OVER f AS value_squares")
+        select.append(f"sum({squares_of(spec, 'n')}) OVER f AS value_squares")
     return Cte(
         "totals",
         "The node's totals, beside each value",
@@ -192,7 +111,7 @@ def _layouts(spec: Scoring, source: str) -> list[Cte]:
 
 def _category_position(spec: Scoring) -> str:
     if not spec.rules.n_classes:
-        deviation = f"nullif(sqrt(greatest({_impurity('variance', spec, 'all')}, 0)), 0)"
+        deviation = f"nullif(sqrt(greatest({impurity_of('variance', spec, 'all')}, 0)), 0)"
         return f"floor((n_total / n_rows - all_total / all_rows) / {deviation} * {double(MEAN_STEPS)} + 0.5)"
     if not spec.tries_all_sets:
         return f"n_{spec.class_names[0]} / n_rows"
@@ -255,7 +174,9 @@ def _gains(spec: Scoring, source: str) -> list[Cte]:
 
     names = [spec.impurity, *(["gini"] if spec.all_measures and spec.rules.n_classes else [])]
     select = [
-        f"{_impurity(name, spec, w + side)} AS {role}{name}" for name in names for side, role in sides.items()
+        f"{impurity_of(name, spec, w + side)} AS {role}{name}"
+        for name in names
+        for side, role in sides.items()
     ]
     ctes.append(
         Cte("impurities", f"The {spec.impurity} of the node and of each branch", ["*", *select], source)
@@ -267,7 +188,7 @@ def _gains(spec: Scoring, source: str) -> list[Cte]:
         select.append(f"{split_info} AS split_info")
     if spec.all_measures and spec.rules.n_classes:
         select.append(f"gini - {weighted_mean(lambda side: sides[side] + 'gini')} AS gini_gain")
-        select.append(f"all_rows * ({weighted_mean(lambda side: _lift(spec, side))} - 1) AS chi2")
+        select.append(f"all_rows * ({weighted_mean(lambda side: lift_of(spec, side))} - 1) AS chi2")
     window = f"\nWINDOW f AS {spec.over('feature')}" if spec.has_branch_per_value else ""
     comment = f"Conditional {spec.impurity}: the branches' mean, weighted by their rows"
     ctes.append(Cte("conditional", comment, select, "impurities" + window))
@@ -310,9 +231,10 @@ def _merits(spec: Scoring, source: str) -> list[Cte]:
     ctes, charged = [], "gain"
     if spec.has_many_valued:
         ctes = _chance(spec, source)
-        credit = "CASE WHEN chance < least(explained, 1) THEN (explained - chance) / (1 - chance) / explained ELSE 0 END"
+        beyond = "(explained - chance) / (1 - chance) / explained"
+        credit = f"CASE WHEN chance < least(explained, 1) THEN {beyond} ELSE 0 END"
         charged, source = (
-            f"gain * CASE WHEN {spec.among(_is_many_valued)} THEN\n{credit} ELSE 1 END",
+            f"gain * CASE WHEN {spec.among(is_many_valued)} THEN\n{credit} ELSE 1 END",
             ctes[-1].name,
         )
     if spec.rules.gain_ratio and spec.has_cuts:
@@ -346,7 +268,7 @@ def _merits(spec: Scoring, source: str) -> list[Cte]:
 def _chance(spec: Scoring, source: str) -> list[Cte]:
     """Shuffled labels let k values explain (k - 1) / (rows - 1) of the Gini impurity or the variance, on
     average, however few rows each has. Entropy has no such rule, so this share judges it too."""
-    whole = _squares(spec, "all")
+    whole = squares_of(spec, "all")
     spread = f"nullif(greatest({'all_rows' if spec.rules.n_classes else 'all_squares'} - {whole}, 0), 0)"
     scale = "" if spec.rules.n_classes else " / nullif(power((all_highest - all_lowest) / 2, 2), 0)"
     shares = [
@@ -355,7 +277,8 @@ def _chance(spec: Scoring, source: str) -> list[Cte]:
         "(n_values - 1) / greatest(all_rows - 1, 1) AS expected",
         f"{spread}{scale} AS informative",
     ]
-    bound = f"expected + 2 * sqrt({double(SURPRISE)} * expected / informative) + {double(2 * SURPRISE)} / informative"
+    surprise = f"{double(SURPRISE)} / informative"
+    bound = f"expected + 2 * sqrt(expected * {surprise}) + 2 * {surprise}"
     return [
         Cte("shares", "How much a column's values explain, and how much they would on noise", shares, source),
         Cte(
@@ -365,34 +288,3 @@ def _chance(spec: Scoring, source: str) -> list[Cte]:
             "shares",
         ),
     ]
-
-
-def _is_many_valued(feature: Feature) -> bool:
-    return feature.categorical and feature.n_codes > MANY_VALUES + 1
-
-
-def _impurity(name: str, spec: Scoring, side: str) -> str:
-    rows = f"nullif({side}_rows, 0)" if side.endswith("out") else f"{side}_rows"
-    if name == "variance":
-        return f"{side}_squares / {rows} - power({side}_total / {rows}, 2)"
-    counts = [f"{side}_{each}" for each in spec.class_names]
-    if name == "gini":
-        return f"1 - ({long_sum([f'power({count} / {rows}, 2)' for count in counts])})"
-    terms = [
-        f"CASE WHEN {count} > 0 THEN {count} * log2({side}_rows / {count}) ELSE 0 END" for count in counts
-    ]
-    return f"({long_sum(terms, chr(10))}) / {rows}"
-
-
-def _squares(spec: Scoring, side: str) -> str:
-    names = spec.class_names if spec.rules.n_classes else ["total"]
-    return f"({long_sum([f'power({side}_{name}, 2)' for name in names])}) / {side}_rows"
-
-
-def _lift(spec: Scoring, side: str) -> str:
-    """A branch's term of chi-square, over its rows."""
-    terms = [
-        f"CASE WHEN all_{each} > 0 THEN power({side}_{each}, 2) / all_{each} ELSE 0 END"
-        for each in spec.class_names
-    ]
-    return f"({long_sum(terms)}) * all_rows / nullif(power({side}_rows, 2), 0)"

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from id3sql.growing.bundles import Bundles
 from id3sql.queries.dialects import Cte, statement
-from id3sql.queries.score import Scoring, score_ctes
+from id3sql.queries.score import score_ctes
+from id3sql.queries.scoring import Scoring
 
 
 def counts_cte(keys: list[str], source: str, regression: bool, weighted: bool, records: bool = False) -> Cte:
@@ -69,7 +70,8 @@ def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundl
     counts = counts_cte(keys, "melted", regression, "weight" in columns, "records" in spec.carried)
     first, last = look_up(bundles.firsts[:-1], "bundle"), look_up(bundles.firsts[1:] - 1, "bundle")
     member = dialect.each_integer.format(first=first, last=last)
-    value = f"CAST(floor(digits / {look_up(bundles.strides, 'member')}) AS INT) % {look_up(bundles.sizes, 'member')}"
+    stride, size = look_up(bundles.strides, "member"), look_up(bundles.sizes, "member")
+    value = f"CAST(floor(digits / {stride}) AS INT) % {size}"
     feature = look_up(bundles.features, "member")
     return [
         Cte(
@@ -147,5 +149,6 @@ def melt_counts_statement(table: str, floats: list[bool]) -> str:
     select = [f"{label} AS label", f"unnest(range({len(cells)})) AS feature", f"unnest([{values}]) AS value"]
     return statement(
         [Cte("melted", "Melt: a row for each cell", select, f"{table}\nWHERE {label} IS NOT NULL")],
-        "SELECT label, feature, value, count(*) AS count FROM melted GROUP BY ALL ORDER BY feature, value, label",
+        "SELECT label, feature, value, count(*) AS count FROM melted\n"
+        "GROUP BY ALL ORDER BY feature, value, label",
     )

@@ -113,7 +113,7 @@ def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
             places.append(place)
     if not features:
         raise Id3SqlError(
-            f"There are no features: every column besides the label is an identifier ({', '.join(left_out)}). "
+            f"There are no features: all but the label are identifiers ({', '.join(left_out)}). "
             "List a column in features to use it all the same."
         )
     return Coding(

@@ -59,7 +59,7 @@ def plan_layout(names: Sequence[str], type_of: Callable[[str], str], label: str,
         raise Id3SqlError(f"There are no features: the fit needs a column besides the label {label!r}.")
     if len(chosen) > MAX_COLUMNS:
         raise Id3SqlError(
-            f"The table has {len(chosen):,} features; the limit is {MAX_COLUMNS:,}. Choose some with features."
+            f"The table has {len(chosen):,} features; the limit is {MAX_COLUMNS:,}. Choose with features."
         )
     if options.regression and type_of(label) not in (*NUMBER_TYPES, "boolean"):
         raise Id3SqlError(f"Regression needs a numeric label, but {label!r} is {type_of(label)}.")

@@ -17,7 +17,8 @@ from id3sql.tables.hashing import hash_rows
 from id3sql.tables.layout import Block, Layout
 
 _ROW_NUMBER_NAME = re.compile(
-    r"(?i:^(|#|no\.?|key|idx|index|_c0|column0|unnamed: ?0|row[ _.-]?(id|no|num|number)?)$|(^|[ _.-])id$|^id[ _.-])"
+    r"(?i:^(|#|no\.?|key|idx|index|_c0|column0|unnamed: ?0|row[ _.-]?(id|no|num|number)?)$"
+    r"|(^|[ _.-])id$|^id[ _.-])"
     r"|[a-z](Id|ID)$|编号|序号"
 )
 _SAMPLE_CELLS = 16_000_000

@@ -166,7 +166,8 @@ def local_source(data: Any, **file_hints: Any) -> LocalSource:
     if isinstance(data, Mapping):
         raise Id3SqlError("data is a dict. Make a table of it first, with pandas.DataFrame(data).")
     raise Id3SqlError(
-        f"data must be a Spark, pandas or Polars DataFrame, an Arrow table or a path, not {type(data).__name__}."
+        f"data must be a Spark, pandas or Polars DataFrame, an Arrow table or a path, "
+        f"not {type(data).__name__}."
     )
 
 

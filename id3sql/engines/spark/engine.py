@@ -74,7 +74,7 @@ class SparkEngine(Engine):
         if first.num_rows < limit and self._gather_small:
             self._on_driver = self.cleanup.enter_context(EmbeddedEngine())
             return Blocks((list(map(to_cells, first.columns, columns)),))
-        known = [
+        known: list[list[str]] = [
             pc.unique(each).drop_null().to_pylist() if each.type == pa.string() else []
             for each in first.columns
         ]

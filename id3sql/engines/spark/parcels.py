@@ -1,4 +1,4 @@
-"""Python objects as rows of a DataFrame. Spark moves a few large binary cells far faster than many small ones."""
+"""Python objects as rows of a DataFrame. Spark moves a few large cells far faster than many small ones."""
 
 from __future__ import annotations
 

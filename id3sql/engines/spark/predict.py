@@ -38,9 +38,8 @@ def predict_on_spark(model: Model, frame: Any, outputs: Outputs, method: str) ->
     if not hasattr(F, "arrow_udf"):  # pandas would turn integers with NULLs into floats.
         for place, column in enumerate(columns):
             if STORAGE[column.type] == pa.int64():
-                cells[place] = (
-                    f"nvl2({cells[place]}, greatest({cells[place]}, {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
-                )
+                cell = cells[place]
+                cells[place] = f"nvl2({cell}, greatest({cell}, {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
     known = [feature.values if feature.type == "text" else () for feature in scorer.predictor.router.features]
     packing = Packing(columns, known, exact=False)
     arguments = [F.expr(expression) for expression in packing.expressions(cells) or ["0"]]

@@ -1,4 +1,4 @@
-"""A Spark DataFrame as a source. The user's column names never enter SQL text, where `${x}` would be replaced."""
+"""A Spark DataFrame as a source. Its column names never enter SQL text, where `${x}` would be replaced."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ _STORED = {
     "decimal": "CAST({0} AS DOUBLE)",
     "date": "CAST(unix_date({0}) AS BIGINT)",
     "timestamptz": "unix_micros(CAST({0} AS TIMESTAMP))",
-    "timestamp": f"(unix_date(CAST({_NTZ} AS DATE)) * 86400L + hour({_NTZ}) * 3600 + minute({_NTZ}) * 60) * 1000000"
-    f" + CAST(extract(SECOND FROM {_NTZ}) * 1000000 AS BIGINT)",
+    "timestamp": f"(unix_date(CAST({_NTZ} AS DATE)) * 86400L + hour({_NTZ}) * 3600"
+    f" + minute({_NTZ}) * 60) * 1000000 + CAST(extract(SECOND FROM {_NTZ}) * 1000000 AS BIGINT)",
 }
 
 
