@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from id3sql.queries.dialects import long_sum
 from id3sql.queries.scoring import Scoring
 
 
