@@ -82,7 +82,9 @@ def test_every_threshold_of_one_type(engine, column):
 
 
 @on_local_engines
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [0, 1, 2, *(pytest.param(each, marks=pytest.mark.slow) for each in range(3, 12))]
+)
 def test_random_tables_and_options(engine, seed):
     random = np.random.default_rng(seed)
     table = typed_table(seed, n_classes=2 + seed % 2)
@@ -99,6 +101,7 @@ def test_random_tables_and_options(engine, seed):
     assert_agrees(engine, model, probing_rows(model, table, seed), output="My Guess", **EVERYTHING, **cutoff)
 
 
+@pytest.mark.slow
 @on_local_engines
 def test_regression_tree_and_forest(engine):
     table = typed_table(2)
@@ -110,7 +113,7 @@ def test_regression_tree_and_forest(engine):
 
 @on_local_engines
 @pytest.mark.parametrize("n_classes", [1, 2, 4])
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize("class_weight", [pytest.param(None, marks=pytest.mark.slow), "balanced"])
 def test_forests_and_their_ties(engine, n_classes, class_weight):
     table = typed_table(3, n_classes=n_classes).drop_columns("price")
     forest = id3sql.fit_forest(table, label="y", n_estimators=6, class_weight=class_weight)

@@ -52,7 +52,7 @@ def fitted(name, seed):
 
 
 @pytest.mark.parametrize("name", FITS)
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_every_option(name, seed):
     assert_gains_match(DuckDb(), *fitted(name, seed))
 
@@ -75,7 +75,7 @@ def test_awkward_names_and_values(kind, request, tmp_path):
 
 
 @pytest.mark.parametrize("column", ["single", "double", "money", "count", "large", "day", "moment", "zoned"])
-@pytest.mark.parametrize("max_bins", [8, 255])
+@pytest.mark.parametrize("max_bins", [pytest.param(8, marks=pytest.mark.slow), 255])
 def test_each_type_alone(column, max_bins):
     table = typed_table(2).select([column, "y"])
     model = id3sql.fit(table, label="y", algorithm="cart", max_depth=3, max_bins=max_bins)
