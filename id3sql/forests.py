@@ -133,7 +133,7 @@ def _min_samples_leaf(table: TrainingTable, options: Options) -> int | None:
     shallow = (
         options.max_depth is not None and options.algorithm == "cart" and options.max_depth <= math.log2(most)
     )
-    if options.min_samples_leaf is not None or shallow or table.coding.n_rows <= most:
+    if options.min_samples_leaf is not None or shallow or table.coding.total_weight <= most:
         return options.min_samples_leaf
     return math.ceil(table.coding.total_weight / most)
 

@@ -118,7 +118,7 @@ def test_default_cart_prunes_back_to_the_planted_rule(n_rows, chosen_on):
     frame = planted(n_rows, 0)
     model = fit(frame, algorithm="cart")
     assert model.summary.leaves_grown > 100 and chosen_on in model.summary.pruning
-    assert model.n_leaves < model.summary.leaves_grown / 10 and model.root.n_rows == n_rows
+    assert model.n_leaves == 3 and model.root.n_rows == n_rows
     assert model.predict(frame).prediction.equals(frame.a & frame.b)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from id3sql.growing.sampling import Fold, Sample, folds, salt_for
 from id3sql.growing.subspace import Subspaces, one_stratum
 from id3sql.growing.table import TrainingTable
 from id3sql.model.metrics import Tally, merge_tallies
-from id3sql.model.nodes import Nodes, join_nodes
+from id3sql.model.nodes import VARIANCE, Nodes, join_nodes
 from id3sql.model.prediction import Predictor
 from id3sql.model.routing import Router
 from id3sql.model.scanning import labelled_rows, rows_only, sum_by_node
@@ -98,6 +99,8 @@ def learn(
         )
     if options.max_leaves is not None:
         trees = [pruning.best_of_size(tree, weights, options.max_leaves) for tree in trees]
+        to_size = f"to the best {options.max_leaves:,} leaves at most"
+        described = to_size if method == "none" else f"{described}, then {to_size}"
     return [
         Learned(tree, counts, described, whole.n_leaves)
         for tree, counts, whole in zip(trees, splits_by, grown, strict=False)
@@ -155,12 +158,20 @@ def _prune_by_cost(
             pruning.held_out_losses(judges[judge], recipe.class_weights, strengths, stopped[judge], centre)
             for judge in range(place * each, (place + 1) * each)
         )
-        pruned.append(
-            pruning.prune_at(
-                tree, recipe.class_weights, strengths[_best_strength(np.asarray(losses), n_folds)]
-            )
-        )
+        best = _best_strength(np.asarray(losses), n_folds)
+        tree = pruning.prune_at(tree, recipe.class_weights, strengths[best])
+        if n_folds == 1:
+            # One holdout is noisier than five folds: each leaf moves its loss by about a row's, by luck.
+            luck = 2 * _row_loss(tree) * math.sqrt(tree.n_leaves)
+            as_good = best + np.flatnonzero(np.asarray(losses)[best:] <= np.min(losses) + luck)
+            tree = pruning.prune_at(tree, recipe.class_weights, strengths[as_good[len(as_good) // 2]])
+        pruned.append(tree)
     return pruned, f"cost-complexity, chosen on {chosen_on}"
+
+
+def _row_loss(tree: Nodes) -> float:
+    """The squared error of an average row at the root."""
+    return float(tree.stats[0, VARIANCE] if tree.regression else 1 - np.square(tree.values[0]).sum())
 
 
 def _best_strength(losses: np.ndarray, n_folds: int) -> int:

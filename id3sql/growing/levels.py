@@ -58,7 +58,7 @@ def grow_trees(table: TrainingTable, recipe: Recipe, strategy: str) -> tuple[lis
         nodes = _graft(nodes, [(open_nodes.places, level)], open_nodes)
         open_nodes = OpenNodes(places, draft.links[: len(level)]).where(is_open)
     if len(waiting):
-        table.progress.show(f"finishing {len(waiting):,} subtrees in the kernel")
+        table.progress.show("finishing the subtrees in the kernel")
         nodes = _graft(nodes, finish_by_kernel(table, Frontier(recipe, nodes, waiting)), waiting)
     trees = [_settled(table, nodes.subtree(root)) for root in range(len(recipe.samples))]
     n_splits = [len(tree) - tree.n_leaves for tree in trees]
