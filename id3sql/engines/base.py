@@ -52,6 +52,7 @@ class Engine(ABC):
     """Lives for one call, as a context manager, and releases all that it kept however the call ends."""
 
     most_task_memory = 2**63
+    hands_over = True  # Whether small work may go where it is faster.
 
     def __init__(self) -> None:
         self.queries: list[Query] = []

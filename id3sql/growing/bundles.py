@@ -23,14 +23,24 @@ class Bundles(NamedTuple):
     strides: np.ndarray  # What a member's code is multiplied by.
     sizes: np.ndarray
 
+    @property
+    def n_digits(self) -> int:
+        """How many numbers the fullest bundle can be."""
+        return int((self.strides * self.sizes).max())
+
     def pack(self, codes: np.ndarray) -> np.ndarray:
-        packed = np.empty((len(codes), len(self.firsts) - 1), np.int32)
-        compiled(_pack)(codes, self.firsts, self.features, self.strides, packed)
+        packed = np.empty(
+            (len(codes), len(self.firsts) - 1), np.int16 if self.n_digits <= 2**15 else np.int32
+        )
+        if len(self.features) == packed.shape[1]:
+            packed[:] = codes
+        else:
+            compiled(_pack)(codes, self.firsts, self.features, self.strides, packed)
         return packed
 
 
 def plan_bundles(sizes: Sequence[int], n_rows: int, n_tallies: int) -> Bundles | None:
-    """From each feature's number of codes, and the nodes times the classes; None if it would not pay."""
+    """From each feature's number of codes, and the nodes times the classes; None for a small table."""
     if n_rows * len(sizes) < _FROM_CELLS:
         return None
     most_groups = max(min(_MOST_GROUPS, n_rows // _ROWS_A_GROUP), 2 * n_tallies * sum(sizes))
@@ -44,8 +54,10 @@ def plan_bundles(sizes: Sequence[int], n_rows: int, n_tallies: int) -> Bundles |
                 bundles[-1].append(waiting.pop(0))
             n_groups += product * n_tallies
         if n_groups <= min(most_groups, n_rows * len(bundles) // _ROWS_A_GROUP):
-            return _described(bundles, np.array(sizes)) if len(bundles) <= 0.8 * len(sizes) else None
-    return None
+            if len(bundles) <= 0.8 * len(sizes):
+                return _described(bundles, np.array(sizes))
+            break
+    return _described([[feature] for feature in range(len(sizes))], np.array(sizes))
 
 
 def _described(bundles: list[list[int]], sizes: np.ndarray) -> Bundles:

@@ -36,7 +36,7 @@ def run_statement(
         n_rows = int(frontier.open.links[:, link.N_RECORDS].sum(dtype=np.int64))
         n_tallies = len(frontier.open) * max(rules.n_classes, 1)
         bundles = plan_bundles([feature.n_codes for feature in recipe.features], n_rows, n_tallies)
-    code = pa.int16() if table.coding.n_codes < 2**15 and not bundles else pa.int32()
+    code = pa.int16() if (bundles.n_digits if bundles else table.coding.n_codes) <= 2**15 else pa.int32()
     fields = [("node", pa.int32())]
     fields += (
         [("label", pa.int16())] if rules.n_classes else [("target", pa.float64()), ("centre", pa.float64())]

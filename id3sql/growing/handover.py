@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from id3sql.engines.base import Step
+from id3sql.errors import source_changed
 from id3sql.growing import draft as link
 from id3sql.growing.frontier import Frontier, Recipe
 from id3sql.growing.kernel import grow_subtrees, histogram_bytes
 from id3sql.growing.sampling import group_rows
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import Nodes, starts
-from id3sql.tables.coding import Rows, join_rows
+from id3sql.tables.coding import Rows
 
 # Places in the growing nodes, and what they grew into; None is only a sign of life.
 Grown = tuple[np.ndarray, Nodes] | None
@@ -25,7 +27,7 @@ def rows_a_task(table: TrainingTable, recipe: Recipe) -> int:
     """How many rows, with their working arrays and the nodes they may become, fit a task's budget."""
     rules = recipe.rules
     stored = table.coding.code_bytes + (2 if rules.n_classes else 8) + 8 * (table.weighted or table.keyed)
-    row_bytes = 2.0 * stored + 24
+    row_bytes = stored + 36.0  # Each row's node, and its place in several orders.
     if rules.multiway or rules.max_depth > 16:
         row_bytes += (100 + 16 * (rules.n_classes or 3)) / max(rules.min_rows, 2)
     return int((table.task_memory - histogram_bytes(recipe.features, rules)) / row_bytes)
@@ -36,11 +38,17 @@ def finish_by_kernel(table: TrainingTable, frontier: Frontier) -> list[tuple[np.
     send: Step
     if len(frontier.trees) > 1 and table.n_records <= room:
         n_tasks = min(engine.slots, len(frontier.trees))
-        send, work = functools.partial(_send_all, n_tasks), functools.partial(_grow_trees, frontier, n_tasks)
+        send, work = (
+            functools.partial(_send_all, n_tasks),
+            functools.partial(_grow_trees, frontier, n_tasks, table.n_records),
+        )
     else:
         tasks = _pack(frontier.open.links[:, link.N_RECORDS], room, engine.slots)
         n_tasks = int(tasks.max()) + 1
-        send, work = functools.partial(_send_own, frontier, tasks), functools.partial(_grow_nodes, frontier)
+        send, work = (
+            functools.partial(_send_own, frontier, tasks),
+            functools.partial(_grow_nodes, frontier, tasks),
+        )
     groups = engine.regroup(table.rows.map(send), n_tasks)
     grown = engine.collect(groups.map(work))
     engine.release(groups)
@@ -63,12 +71,10 @@ def _send_all(n_tasks: int, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]
     return ((task, rows) for rows in blocks for task in range(n_tasks))
 
 
-def _grow_trees(frontier: Frontier, n_tasks: int, received: Iterable[tuple[int, Rows]]) -> Iterator[Grown]:
+def _grow_trees(frontier: Frontier, n_tasks: int, n_records: int, received: Iterable[Any]) -> Iterator[Grown]:
     """A task that has the whole table grows its share of the trees."""
-    pairs = list(received)
-    if pairs:
-        task, table = pairs[0][0], join_rows([rows for _, rows in pairs])
-        del pairs
+    for task, arrays in _joined(received, lambda task: n_records):
+        table = Rows(*arrays)
         for tree in frontier.trees[task::n_tasks]:
             kept, nodes, weights = frontier.locate(table, tree)
             yield from _grow(frontier, Rows(table.codes, table.target, weights), kept, nodes)
@@ -82,16 +88,32 @@ def _send_own(frontier: Frontier, tasks: np.ndarray, blocks: Iterable[Rows]) -> 
             weighted = Rows(block.codes, block.target, weights)
             for task, members in enumerate(group_rows(tasks.take(nodes), n_tasks)):
                 if len(members):
-                    yield task, (weighted.take(members if kept is None else kept[members]), nodes[members])
+                    yield task, (*weighted.take(members if kept is None else kept[members]), nodes[members])
 
 
-def _grow_nodes(frontier: Frontier, received: Iterable[tuple[int, tuple]]) -> Iterator[Grown]:
+def _grow_nodes(frontier: Frontier, tasks: np.ndarray, received: Iterable[Any]) -> Iterator[Grown]:
     """A task that has the rows of some nodes grows those."""
-    parts = [part for _, part in received]
-    if parts:
-        table, nodes = join_rows([rows for rows, _ in parts]), np.concatenate([nodes for _, nodes in parts])
-        del parts
-        yield from _grow(frontier, table, None, nodes)
+    sizes = np.bincount(tasks, frontier.open.links[:, link.N_RECORDS])
+    for _, (*arrays, nodes) in _joined(received, lambda task: int(sizes[task])):
+        yield from _grow(frontier, Rows(*arrays), None, nodes)
+
+
+def _joined(received: Iterable[Any], most_rows: Callable[[int], int]) -> list[tuple[int, list[Any]]]:
+    """The task's number and its arrays, filled as the parts arrive, so that it never holds its rows twice."""
+    whole: list[Any] = []
+    filled = 0
+    for task, part in received:
+        size = most_rows(task)
+        whole = whole or [
+            None if each is None else np.empty((size, *each.shape[1:]), each.dtype) for each in part
+        ]
+        if filled + len(part[0]) > size:
+            raise source_changed()
+        for array, piece in zip(whole, part, strict=True):
+            if array is not None:
+                array[filled : filled + len(piece)] = piece
+        filled += len(part[0])
+    return [(task, [None if array is None else array[:filled] for array in whole])] if whole else []
 
 
 def _grow(frontier: Frontier, table: Rows, kept: np.ndarray | None, nodes: np.ndarray) -> Iterator[Grown]:

@@ -16,6 +16,7 @@ import xxhash
 
 from id3sql.tables.coding import Coding, Rows, join_rows
 from id3sql.tables.hashing import hash_rows, scramble
+from id3sql.tables.sample import is_first
 from id3sql.tables.sources import block_rows
 
 # A table of counts is drawn row by row up to this many rows, and in equal lots beyond.
@@ -153,8 +154,8 @@ def group_rows(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
 def _distinct(rows: Rows, copies: np.ndarray) -> tuple[Rows, np.ndarray]:
     assert rows.key is not None
     ordered = np.sort(rows.key)  # Several times faster than argsort, and often enough.
-    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    if is_first.all():
+    firsts = np.flatnonzero(is_first(ordered))
+    if len(firsts) == rows.size:
         return rows, copies
-    order, firsts = np.argsort(rows.key), np.flatnonzero(is_first)
+    order = np.argsort(rows.key)
     return rows.take(order[firsts]), np.add.reduceat(copies[order], firsts)

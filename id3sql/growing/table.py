@@ -22,6 +22,7 @@ class TrainingTable:
     def __init__(self, engine: Engine, source: Any, label: str, options: Options, progress: Progress) -> None:
         self.engine, self.source, self.progress = engine, source, progress
         self.task_memory = min(options.task_memory, engine.most_task_memory)
+        engine.hands_over = options.strategy != "sql"
         layout = plan_layout(source.names, source.type_of, label, options)
         progress.show("reading the table")
         read = engine.scan(source, layout.columns).map(functools.partial(labelled_blocks, layout))
@@ -49,6 +50,9 @@ class TrainingTable:
             )
             held.append(engine.regroup(rows.map(functools.partial(count_copies, coding, n_groups)), n_groups))
             rows = held[-1].map(functools.partial(number_copies, lot))
+        elif not engine.holds_rows_here and all(feature.categorical for feature in coding.features):
+            self.rows = rows  # Categories are as small as their codes, and quicker to encode than to cache.
+            return
         self.rows, self.keyed = engine.keep(rows), keyed
         for blocks in held:
             engine.release(blocks)

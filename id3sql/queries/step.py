@@ -18,7 +18,7 @@ from id3sql.queries.scoring import Scoring
 def counts_cte(keys: list[str], source: str, regression: bool, weighted: bool, records: bool = False) -> Cte:
     """The GROUP BY at the heart of the step; `source` has a row for each cell of the table."""
     weight = "weight * " if weighted else ""
-    keys = keys if regression else ["label", *keys]
+    keys = keys if regression or keys == ["cell"] else ["label", *keys]
     select = [", ".join(keys), "sum(weight) AS n" if weighted else "CAST(count(*) AS DOUBLE) AS n"]
     if regression:
         select += [f"sum({weight}(target - centre)) AS total"]
@@ -65,23 +65,36 @@ def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundl
     source = dialect.unnest_with_place.format(
         table=table, array="codes", place="bundle", value="digits", length=len(bundles.firsts) - 1
     )
-    passed = [name for name in columns if name != "codes"]
-    regression, keys = not spec.rules.n_classes, ["node", "bundle", "digits"]
-    counts = counts_cte(keys, "melted", regression, "weight" in columns, "records" in spec.carried)
+    n_digits, n_bundles, n_classes = bundles.n_digits, len(bundles.firsts) - 1, spec.rules.n_classes
+    tally = f"(CAST(node AS BIGINT) * {n_classes} + label)" if n_classes else "CAST(node AS BIGINT)"
+    passed = [name for name in columns if name not in ("codes", "node", "label")]
+    melted = [*passed, f"({tally} * {n_bundles} + bundle) * {n_digits} + digits AS cell"]
+    counts = counts_cte(["cell"], "melted", not n_classes, "weight" in columns, "records" in spec.carried)
+    parts, divisor = [], 1
+    for name, radix in (
+        ("digits", n_digits),
+        ("bundle", n_bundles),
+        ("label", n_classes),
+        ("node", 2**31 - 1),
+    ):
+        if radix:
+            parts.append(f"CAST(floor(cell / {divisor}) % {radix} AS INT) AS {name}")
+            divisor *= radix
     first, last = look_up(bundles.firsts[:-1], "bundle"), look_up(bundles.firsts[1:] - 1, "bundle")
     member = dialect.each_integer.format(first=first, last=last)
     stride, size = look_up(bundles.strides, "member"), look_up(bundles.sizes, "member")
     value = f"CAST(floor(digits / {stride}) AS INT) % {size}"
     feature = look_up(bundles.features, "member")
     return [
-        Cte(
-            "melted",
-            "Melt: a row for each bundle, whose digits are a few features' codes",
-            [*passed, "bundle", "digits"],
-            source,
-        ),
+        Cte("melted", "Melt: a row for each bundle of features, as one number to group by", melted, source),
         replace(counts, name="bundle_counts"),
-        Cte("members", "A row for each feature of a bundle", ["*", f"{member} AS member"], "bundle_counts"),
+        Cte(
+            "bundles",
+            "Take that number apart; the digits are the codes of the bundle",
+            ["*", *parts],
+            "bundle_counts",
+        ),
+        Cte("members", "A row for each feature of a bundle", ["*", f"{member} AS member"], "bundles"),
         Cte(
             "counts",
             "Read off each feature's code",

@@ -160,8 +160,12 @@ def _feature(column: Column, place: int, profile: Profile, max_bins: int) -> Fea
     _, weights, *sampled = profile.sample.settled()
     cells = sampled[profile.numeric.index(place)]
     present = ~is_missing(cells)
-    distinct, inverse = np.unique(cells[present] + 0, return_inverse=True)
-    counts = np.bincount(inverse, weights[present]).astype(np.float32)  # Drops the noise of summing order.
+    if np.all(weights == 1):  # A plain sort is several times faster.
+        distinct, counts = np.unique(cells[present] + 0, return_counts=True)
+    else:
+        distinct, inverse = np.unique(cells[present] + 0, return_inverse=True)
+        counts = np.bincount(inverse, weights[present])
+    counts = counts.astype(np.float32)  # Drops the noise of summing order.
     edges = equal_frequency_cuts(
         edge_values(distinct, column.type, seen.largest), counts, max_bins, column.type
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from id3sql.limits import MAX_CATEGORIES
 from id3sql.tables.columns import Categories, Cells, Column, is_missing, to_arrow
 from id3sql.tables.hashing import hash_rows
 from id3sql.tables.layout import Block, Layout
+from id3sql.tables.sample import Sample
 
 _ROW_NUMBER_NAME = re.compile(
     r"(?i:^(|#|no\.?|key|idx|index|_c0|column0|unnamed: ?0|row[ _.-]?(id|no|num|number)?)$"
@@ -92,38 +93,6 @@ class ColumnProfile:
         self.n_present += other.n_present
         self.weight_present += other.weight_present
         self.largest = max(self.largest, other.largest)
-
-
-@dataclass
-class Sample:
-    """The distinct rows of smallest hash: their numeric columns, and the weight of all their copies."""
-
-    size: int
-    parts: list[list[np.ndarray]] = field(default_factory=list)  # Each is hashes, weights, then columns.
-    ceiling: np.uint64 = np.uint64(2**64 - 1)
-    is_settled: bool = False
-
-    def add(self, part: list[np.ndarray]) -> None:
-        rows = np.flatnonzero(part[0] <= self.ceiling)
-        self.parts.append([array[rows] for array in part])
-        self.is_settled = False
-        if sum(len(each[0]) for each in self.parts) > 2 * self.size:
-            self.settled()
-
-    def settled(self) -> list[np.ndarray]:
-        if self.is_settled:
-            return self.parts[0]
-        hashes, weights, *columns = (np.concatenate(arrays) for arrays in zip(*self.parts, strict=True))
-        order = np.argsort(hashes)
-        ordered = hashes[order]
-        starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-        rows = order[starts[: self.size]]
-        totals = np.add.reduceat(weights[order], starts)[: self.size]
-        self.parts = [[hashes[rows], totals, *(column[rows] for column in columns)]]
-        self.is_settled = True
-        if len(rows) == self.size:
-            self.ceiling = hashes[rows[-1]]
-        return self.parts[0]
 
 
 class Profile:

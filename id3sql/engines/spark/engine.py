@@ -1,7 +1,8 @@
 """Blocks as DataFrames of parcels, mapped by Python workers; and the SQL step, run by Spark.
 
 The source is scanned once, into the cache. A table small enough to arrive with the first look at its
-values stays on the driver, which spares the workers; the SQL step still runs on Spark.
+rows stays on the driver, which spares the workers. Spark splits its root; below that, planning a statement
+takes Spark ten times as long as DuckDB takes to run it, so those are handed over.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from id3sql.engines.base import SMALL_CELLS, Blocks, Engine, Statement, Step, run_steps
 from id3sql.engines.embedded import EmbeddedEngine
@@ -28,6 +28,10 @@ from id3sql.errors import Id3SqlError, source_changed
 from id3sql.queries.dialects import SPARK
 from id3sql.tables.columns import STORAGE, Column, to_cells
 
+_HANDED_OVER = (
+    "The table is small, so after the root the SQL ran on the driver, in DuckDB. "
+    "strategy='sql' keeps it all on Spark."
+)
 _RECOUNT_SECONDS = 60  # A cluster may scale between fits.
 _slots_of: weakref.WeakKeyDictionary[Any, tuple[float, int]] = weakref.WeakKeyDictionary()
 
@@ -68,17 +72,11 @@ class SparkEngine(Engine):
         cells, numbered = [source.stored(column) for column in columns], source.numbered()
         self._scanned = _select(numbered, cells)
         columns = [source.read_as(column) for column in columns]
-        limit = max(SMALL_CELLS // len(columns), 300)
-        schema = pa.schema((f"x{place}", STORAGE[column.type]) for place, column in enumerate(columns))
-        first = rows_to_arrow(self._scanned.limit(limit).collect(), schema)
-        if first.num_rows < limit and self._gather_small:
+        if self._gather_small and (whole := self._whole_if_small(columns)) is not None:
             self._on_driver = self.cleanup.enter_context(EmbeddedEngine())
-            return Blocks((list(map(to_cells, first.columns, columns)),))
-        known: list[list[str]] = [
-            pc.unique(each).drop_null().to_pylist() if each.type == pa.string() else []
-            for each in first.columns
-        ]
-        packing = Packing(columns, known, exact=True)
+            self._on_driver.queries = self.queries
+            return Blocks((list(map(to_cells, whole.columns, columns)),))
+        packing = Packing(columns)
         return Blocks(_select(numbered, packing.expressions(cells)), (packing.blocks,))
 
     def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
@@ -129,6 +127,9 @@ class SparkEngine(Engine):
         return merged[0] if merged else None
 
     def query(self, batches: Blocks, schema: pa.Schema, statement: Statement, purpose: str) -> pa.Table:
+        if self._on_driver and self.queries and self.hands_over:
+            self.notes[:] = [_HANDED_OVER]
+            return self._on_driver.query(batches, schema, statement, purpose)
         if self._on_driver:
             table = pa.Table.from_batches(run_steps(batches.steps, batches.stored), schema)
             # One partition needs no shuffle.
@@ -146,6 +147,12 @@ class SparkEngine(Engine):
     def check_source(self) -> None:
         if self._checksum is not None and self._checksum != self._source_checksum():
             raise source_changed()
+
+    def _whole_if_small(self, columns: Sequence[Column]) -> pa.Table | None:
+        limit = SMALL_CELLS // max(len(columns) - 1, 1) + 1
+        rows = self._scanned.limit(limit).collect()
+        schema = pa.schema((f"x{place}", STORAGE[column.type]) for place, column in enumerate(columns))
+        return rows_to_arrow(rows, schema) if len(rows) < limit else None
 
     def _source_checksum(self) -> Any:
         nulls = ", ".join(f"isnull({name})" for name in self._scanned.columns)

@@ -15,7 +15,7 @@ from id3sql.tables.columns import to_arrow
 
 SCHEMA = "address int, parcel binary"
 # Older Spark hands Python 10,000 rows at once whatever their size, so empty rows pad out the large ones.
-_BYTES_A_ROW = 4096
+_BYTES_A_ROW = 1024
 
 
 def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0) -> Iterator[pa.RecordBatch]:

@@ -17,7 +17,6 @@ from id3sql.engines.spark.shipping import shipped
 from id3sql.engines.spark.source import SparkSource, schema_text
 from id3sql.engines.spark.walking import score_arrow, score_pandas
 from id3sql.model.scorer import Outputs, Scorer
-from id3sql.tables.columns import MISSING_INTEGER, STORAGE
 
 if TYPE_CHECKING:
     from id3sql.model.base import Model
@@ -35,13 +34,7 @@ def predict_on_spark(model: Model, frame: Any, outputs: Outputs, method: str) ->
     prefix = f"id3sql_{uuid.uuid4().hex[:8]}_"
     aliased, aliases = source.with_aliases([column.name for column in columns], prefix)
     cells = [source.stored(column, alias) for column, alias in zip(columns, aliases, strict=True)]
-    if not hasattr(F, "arrow_udf"):  # pandas would turn integers with NULLs into floats.
-        for place, column in enumerate(columns):
-            if STORAGE[column.type] == pa.int64():
-                cell = cells[place]
-                cells[place] = f"nvl2({cell}, greatest({cell}, {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
-    known = [feature.values if feature.type == "text" else () for feature in scorer.predictor.router.features]
-    packing = Packing(columns, known, exact=False)
+    packing = Packing(columns, for_pandas=not hasattr(F, "arrow_udf"))
     arguments = [F.expr(expression) for expression in packing.expressions(cells) or ["0"]]
     scored = aliased.select("*", _udf(source.session, scorer, packing)(*arguments).alias(prefix))
     added = [F.col(f"{prefix}.x{place}") for place in range(len(outputs.names))]
@@ -62,7 +55,7 @@ def labels_array(labels: pa.Array) -> Any:
 def _udf(session: Any, scorer: Scorer, packing: Packing) -> Any:
     types = [pa.float64() if scorer.labels is None else pa.int32(), *scorer.schema.types[1:]]
     returned = schema_text(pa.schema((f"x{place}", each) for place, each in enumerate(types)))
-    by_arrow = hasattr(F, "arrow_udf")
+    by_arrow = not packing.for_pandas
     unpack = shipped(session, functools.partial(score_arrow if by_arrow else score_pandas, scorer, packing))
 
     def walk_tree(batches: Any) -> Any:

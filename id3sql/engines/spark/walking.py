@@ -9,16 +9,14 @@ import pyarrow as pa
 
 from id3sql.engines.spark.packing import Packing, in_groups
 from id3sql.model.scorer import Scorer
-from id3sql.tables.columns import MISSING_INTEGER
-
-# Spark's batches are small. Scoring several at once shares the fixed costs, and lets the walk be compiled.
-_ROWS_AT_ONCE = 100_000
+from id3sql.tables.sources import block_rows
 
 
 def score_arrow(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Iterator[pa.Array]:
-    for group in in_groups(map(_as_tuple, batches), lambda arrays: len(arrays[0]), _ROWS_AT_ONCE):
-        columns = [_joined(pieces) for pieces in zip(*group, strict=True)]
-        arrays = scorer.arrays(packing.unpack(columns), len(columns[0]))
+    # Spark's batches are small. Scoring several at once shares the fixed costs, and lets the walk compile.
+    most = block_rows(len(packing.columns)) // 4
+    for group in in_groups(map(_as_tuple, batches), lambda arrays: len(arrays[0]), most):
+        arrays = scorer.arrays(packing.unpack(group), sum(len(given[0]) for given in group))
         scored, start = pa.StructArray.from_arrays(arrays, [f"x{place}" for place in range(len(arrays))]), 0
         for given in group:
             yield scored.slice(start, len(given[0]))
@@ -26,18 +24,9 @@ def score_arrow(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Ite
 
 
 def score_pandas(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Iterator[Any]:
-    def to_arrow(cells: Any) -> pa.Array:
-        return pa.array(cells, mask=(cells == MISSING_INTEGER).to_numpy() if cells.dtype == "int64" else None)
-
-    for scored in score_arrow(scorer, packing, (tuple(map(to_arrow, _as_tuple(batch))) for batch in batches)):
+    for scored in score_arrow(scorer, packing, (tuple(map(pa.array, _as_tuple(each))) for each in batches)):
         yield pa.RecordBatch.from_struct_array(scored).to_pandas()
 
 
 def _as_tuple(arguments: Any) -> tuple[Any, ...]:
     return tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
-
-
-def _joined(pieces: tuple[pa.Array, ...]) -> pa.Array:
-    """From pandas, a piece that is all NULL comes without a type."""
-    kind = next((piece.type for piece in pieces if piece.type != pa.null()), pa.null())
-    return pa.concat_arrays([piece.cast(kind) for piece in pieces])
