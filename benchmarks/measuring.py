@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.tables import Table
 
-_ENOUGH_SECONDS = 6
+_ENOUGH_SECONDS = 7
 
 
 @dataclass(frozen=True)

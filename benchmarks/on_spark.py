@@ -29,14 +29,14 @@ GROUPS = [
     [cart(t.MIXED_4M, 10, 4, 10)],
     [cart(t.REGRESSION_4M, 8, 4, 10)],
     *([cart(table, 8, 4, 10)] for table in t.SHAPES),
-    [Case(t.MIXED_1M, {"algorithm": "cart"}, 4, 10)],
+    [Case(t.Table(200_000, 10, 10), {"algorithm": "cart"})],
     [SMALL],
     [FOREST, forest(t.MIXED_1M, 10, 2, task_memory="20MB")],
 ]
 CONNECT_GROUPS = [[cart(t.MIXED_4M, 10, 4, 10)], [SMALL]]
 
 
-def start(connect=False, memory="12g"):
+def start(connect=False, memory="8g"):
     os.environ["PYSPARK_PYTHON"] = sys.executable
     builder = SparkSession.builder.remote("local[*]") if connect else SparkSession.builder.master("local[*]")
     settings = {
@@ -60,12 +60,15 @@ def compare_fits(spark, group, suite):
     shallow = Case(table, {**group[0].options, "max_depth": 3})
     mllib.fit(shallow, warm_up)
     theirs, peer_seconds, peer_peaks = measure(lambda: mllib.fit(group[0], train), most_runs=7)
-    peer_scores = [mllib.score(group[0], theirs, frame) for frame in (test, train)]
-    scan_seconds = measure(lambda: consume(train, "*"), most_runs=2)[1]
+    peer_score = mllib.score(group[0], theirs, test)
+    # ID3 is unpruned and branches more widely, so for it the training rows are compared too.
+    with_training = "algorithm" not in group[0].options and not group[0].is_forest
+    peer_training = mllib.score(group[0], theirs, train) if with_training else None
+    scan_seconds = measure(lambda: consume(train, "*"), most_runs=1)[1]
     for case in group:
         Case(table, {**case.options, "max_depth": 3}).fit(warm_up)
         ours, seconds, peaks = measure(lambda case=case: case.fit(train), most_runs=7)
-        training = ours.evaluate(train).score
+        training = ours.training_score if with_training else None
         report(
             suite=suite,
             work=case,
@@ -77,9 +80,9 @@ def compare_fits(spark, group, suite):
             peer_seconds=peer_seconds,
             scan_seconds=scan_seconds,
             score=ours.evaluate(test).score,
-            peer_score=peer_scores[0],
+            peer_score=peer_score,
             training=training,
-            peer_training=peer_scores[1],
+            peer_training=peer_training,
             peaks=peaks,
             peer_peaks=peer_peaks,
         )

@@ -116,7 +116,7 @@ NUMERIC_1M = Table(MILLION, numeric=20)
 REGRESSION_4M = Table(4 * MILLION, 10, 10, classes=0)
 SHAPES = [
     NUMERIC_1M,
-    Table(MILLION, 250, 250),
+    Table(MILLION // 4, 250, 250),
     Table(MILLION, 10, 10, many_values=10_000),
     Table(MILLION, 10, 10, classes=50),
     Table(MILLION, 10, 10, null_share=0.8),

@@ -22,7 +22,7 @@ _ROW_NUMBER_NAME = re.compile(
     r"|(^|[ _.-])id$|^id[ _.-])"
     r"|[a-z](Id|ID)$|编号|序号"
 )
-_SAMPLE_CELLS = 16_000_000
+_SAMPLE_CELLS = 2_700_000  # Every partition sends a sample, so a wide table's has fewer rows.
 
 
 class Distinct:

@@ -1,42 +1,66 @@
-"""Python objects as rows of a DataFrame. Spark moves a few large cells far faster than many small ones."""
+"""Python objects as rows of a DataFrame. Spark moves their bytes far faster than it would their cells."""
 
 from __future__ import annotations
 
 import itertools
 import pickle
+import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from id3sql.tables.columns import to_arrow
+from id3sql.tables.columns import to_arrow, to_numpy
 
-SCHEMA = "address int, parcel binary"
-# Older Spark hands Python 10,000 rows at once whatever their size, so empty rows pad out the large ones.
-_BYTES_A_ROW = 1024
+SCHEMA = "address int, parcel bigint, size bigint, start bigint, piece binary"
+# Pieces this small strain no heap, and older Spark hands Python 10,000 rows at once whatever their size.
+_PIECE_BYTES = 2048
+_BATCH_BYTES = 2**21
 
 
 def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0) -> Iterator[pa.RecordBatch]:
     for item in items:
-        if item is not None:
-            parcel = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-            n_rows = 1 + len(parcel) // _BYTES_A_ROW
-            offsets = np.full(n_rows + 1, len(parcel), np.int32)
-            offsets[0] = 0
-            cells = pa.Array.from_buffers(
-                pa.binary(), n_rows, [None, pa.py_buffer(offsets), pa.py_buffer(parcel)]
-            )
-            address = np.full(n_rows, address_of(item), np.int32)
-            yield pa.RecordBatch.from_arrays([to_arrow(address), cells], ["address", "parcel"])
+        if item is None:
+            continue
+        content = pa.py_buffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+        address, parcel = np.int32(address_of(item)), secrets.randbits(63)
+        for first in range(0, len(content), _BATCH_BYTES):
+            part = content[first : first + _BATCH_BYTES]
+            offsets = np.append(np.arange(0, len(part), _PIECE_BYTES), len(part))
+            n_rows = len(offsets) - 1
+            buffers = [None, pa.py_buffer(offsets.astype(np.int32)), part]
+            columns = [to_arrow(np.full(n_rows, value)) for value in (address, parcel, len(content))]
+            columns += [to_arrow(first + offsets[:-1]), pa.Array.from_buffers(pa.binary(), n_rows, buffers)]
+            yield pa.RecordBatch.from_arrays(columns, ["address", "parcel", "size", "start", "piece"])
 
 
 def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
-    for batch in batches:
-        parcels = batch.column("parcel")
-        for row in np.flatnonzero(pc.binary_length(parcels).to_numpy()):
-            yield pickle.loads(parcels[int(row)].as_buffer())
+    """The pieces may come in any order."""
+    contents: dict[int, np.ndarray] = {}
+    received: Counter[int] = Counter()
+    for batch in filter(len, batches):
+        parcels, sizes, starts = (to_numpy(batch.column(name)) for name in ("parcel", "size", "start"))
+        breaks = np.flatnonzero((np.diff(parcels) != 0) | (np.diff(starts) != _PIECE_BYTES)) + 1
+        for first, stop in itertools.pairwise([0, *breaks.tolist(), len(batch)]):
+            parcel, run = parcels[first], bytes_of(batch.column("piece").slice(first, stop - first))
+            if parcel not in contents:
+                contents[parcel] = np.empty(sizes[first], np.uint8)
+            contents[parcel][starts[first] : starts[first] + len(run)] = run
+            received[parcel] += len(run)
+            if received[parcel] == sizes[first]:
+                yield pickle.loads(contents.pop(parcel).data)
+    if contents:
+        raise RuntimeError("Spark delivered only part of a block of rows.")
+
+
+def bytes_of(cells: pa.Array) -> np.ndarray:
+    """The bytes of a binary array's cells, one after another."""
+    offsets = np.frombuffer(cells.buffers()[1], np.int64 if cells.type == pa.large_binary() else np.int32)
+    return np.frombuffer(cells.buffers()[2], np.uint8)[
+        offsets[cells.offset] : offsets[cells.offset + len(cells)]
+    ]
 
 
 def merge_any(merge: Callable[[Iterable[Any]], Any], items: Iterable[Any]) -> Iterator[Any]:

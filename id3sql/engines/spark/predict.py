@@ -35,12 +35,17 @@ def predict_on_spark(model: Model, frame: Any, outputs: Outputs, method: str) ->
     aliased, aliases = source.with_aliases([column.name for column in columns], prefix)
     cells = [source.stored(column, alias) for column, alias in zip(columns, aliases, strict=True)]
     packing = Packing(columns, for_pandas=not hasattr(F, "arrow_udf"))
-    arguments = [F.expr(expression) for expression in packing.expressions(cells) or ["0"]]
-    scored = aliased.select("*", _udf(source.session, scorer, packing)(*arguments).alias(prefix))
+    packed = {
+        f"{prefix}packed{place}": each for place, each in enumerate(packing.expressions(cells) or ["0"])
+    }
+    aliased = aliased.selectExpr("*", *(f"{expression} AS {name}" for name, expression in packed.items()))
+    # Naming each argument twice keeps its packing in the scan's compiled step, and out of the UDF's slower
+    # one. Spark still sends it only once.
+    scored = aliased.select("*", _udf(source.session, scorer, packing)(*packed, *packed).alias(prefix))
     added = [F.col(f"{prefix}.x{place}") for place in range(len(outputs.names))]
     added[0] = added[0] if model.labels is None else labels_array(model.labels)[added[0]]
     named = (column.alias(name) for column, name in zip(added, outputs.names, strict=True))
-    return scored.select("*", *named).drop(prefix, *aliases)
+    return scored.select("*", *named).drop(prefix, *aliases, *packed)
 
 
 def labels_array(labels: pa.Array) -> Any:

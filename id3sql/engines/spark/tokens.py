@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.compiling import compiled, is_compiled
+from id3sql.engines.spark.parcels import bytes_of
 from id3sql.errors import Id3SqlError
 from id3sql.tables.columns import Categories, to_arrow
 
@@ -19,7 +20,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
     """`rows` are binary arrays, in which each row has `n_columns` cells."""
-    pieces = [_content(array) for array in rows if len(array)]
+    pieces = [bytes_of(array) for array in rows if len(array)]
     content = np.concatenate([*pieces, np.full(8, END, np.uint8)])
     size, n_rows = len(content) - 8, sum(map(len, rows))
     words = np.ndarray(size + 1, np.uint64, content, strides=(1,))  # The eight bytes from each place.
@@ -47,13 +48,6 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
             cells.astype(np.min_scalar_type(count)), pa.concat_arrays([values.slice(end - count, count)])
         )
         for cells, count, end in zip(indices, counts, np.cumsum(counts), strict=True)
-    ]
-
-
-def _content(array: pa.Array) -> np.ndarray:
-    offsets = np.frombuffer(array.buffers()[1], np.int64 if array.type == pa.large_binary() else np.int32)
-    return np.frombuffer(array.buffers()[2], np.uint8)[
-        offsets[array.offset] : offsets[array.offset + len(array)]
     ]
 
 

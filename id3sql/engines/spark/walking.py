@@ -15,7 +15,8 @@ from id3sql.tables.sources import block_rows
 def score_arrow(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Iterator[pa.Array]:
     # Spark's batches are small. Scoring several at once shares the fixed costs, and lets the walk compile.
     most = block_rows(len(packing.columns)) // 4
-    for group in in_groups(map(_as_tuple, batches), lambda arrays: len(arrays[0]), most):
+    once = (arguments[: len(arguments) // 2] for arguments in batches)  # See predict.py.
+    for group in in_groups(once, lambda arrays: len(arrays[0]), most):
         arrays = scorer.arrays(packing.unpack(group), sum(len(given[0]) for given in group))
         scored, start = pa.StructArray.from_arrays(arrays, [f"x{place}" for place in range(len(arrays))]), 0
         for given in group:
@@ -24,9 +25,7 @@ def score_arrow(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Ite
 
 
 def score_pandas(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Iterator[Any]:
-    for scored in score_arrow(scorer, packing, (tuple(map(pa.array, _as_tuple(each))) for each in batches)):
+    for scored in score_arrow(
+        scorer, packing, (2 * [pa.array(cells) for cells in each[: len(each) // 2]] for each in batches)
+    ):
         yield pa.RecordBatch.from_struct_array(scored).to_pandas()
-
-
-def _as_tuple(arguments: Any) -> tuple[Any, ...]:
-    return tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)

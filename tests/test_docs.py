@@ -1,0 +1,51 @@
+"""The manual's Python examples run, page by page, and its links lead somewhere."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def needs_spark(page):
+    return any("spark." in example for example in examples(page))
+
+
+def run(page, folder, monkeypatch, **names):
+    shutil.copytree(ROOT / "sample_data", folder / "sample_data")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), names)
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@named([page for page in PAGES if examples(page) and not needs_spark(page)])
+def test_examples_run(page, tmp_path, monkeypatch):
+    run(page, tmp_path, monkeypatch)
+
+
+@pytest.mark.slow
+@named([page for page in PAGES if needs_spark(page)])
+def test_spark_examples_run(page, spark, tmp_path, monkeypatch):
+    run(page, tmp_path, monkeypatch, spark=spark)
+
+
+@named(PAGES)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
