@@ -22,7 +22,11 @@ def run(page, folder, monkeypatch, **names):
     shutil.copytree(ROOT / "sample_data", folder / "sample_data")
     monkeypatch.chdir(folder)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (folder / "runs").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     for example in examples(page):
+        # Spark resolves a relative path from where its JVM started.
+        example = re.sub(r'(spark\.read\.csv|tuned\.save)\("', rf'\1("{folder.as_posix()}/', example)
         exec(compile(example, page.name, "exec"), names)
 
 
