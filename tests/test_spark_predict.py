@@ -62,6 +62,14 @@ def test_large_integers_with_gaps_stay_exact(spark, tmp_path):
     assert column(scored, "prediction") == ["a", "b", "c", "d"]
 
 
+def test_the_least_integer_is_a_category_of_its_own(spark, tmp_path):
+    table = numbered(pa.table({"x": [-(2**63), 1 - 2**63, None, 0], "y": ["a", "b", "c", "d"]}))
+    frame = to_spark(spark, table, tmp_path, n_files=1)
+    model = id3sql.fit(frame, "y", features=["x"], categorical=["x"], strategy="kernel")
+    assert model.predict(table)["prediction"].to_pylist() == ["a", "b", "c", "d"]
+    assert column(model.predict(frame), "prediction") == ["a", "b", "c", "d"]
+
+
 def test_odd_names_and_values_stay_text(spark, tmp_path):
     cells = {
         name: [name if row == place else "plain" for row in range(len(ODD))] for place, name in enumerate(ODD)

@@ -19,10 +19,12 @@ from id3sql.tables.sources import block_rows
 
 # The code of more columns than this is too long for the JVM to compile as one method.
 _MOST_FUSED = 40
+# Stands for NULL among integer categories, where the least integer is a value like any other.
+_NO_CATEGORY = -0x61C8864680B583EB
 
 
 class Packing:
-    """`for_pandas` leaves each number a cell of its own, since pandas has no fast or exact arrays in cells."""
+    """`for_pandas` leaves each number a cell of its own, as pandas has no fast or exact arrays in cells."""
 
     def __init__(self, columns: Sequence[Column], for_pandas: bool = False) -> None:
         self.columns, self.for_pandas = list(columns), for_pandas
@@ -37,7 +39,8 @@ class Packing:
         selected = []
         for group in self.groups:
             numbers = [
-                cells[place] if place in self.floats else self._integer(cells[place]) for place in group
+                cells[place] if place in self.floats else self._integer(cells[place], self.columns[place])
+                for place in group
             ]
             selected.append(numbers[0] if self.for_pandas else f"array({', '.join(numbers)})")
         if self.texts:
@@ -70,8 +73,10 @@ class Packing:
         for group in in_groups(batches, len, block_rows(len(self.columns)) // 2):
             yield self.unpack([batch.columns for batch in group])
 
-    def _integer(self, cell: str) -> str:
+    def _integer(self, cell: str, column: Column) -> str:
         """NULL is sent as the integer that stands for it, as in `to_cells`."""
+        if column.categorical:
+            return f"coalesce(BIGINT({cell}), {_NO_CATEGORY}L)"
         return f"nvl2({cell}, greatest(BIGINT({cell}), {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
 
 
@@ -91,6 +96,6 @@ def _as_cells(numbers: np.ndarray, column: Column) -> Cells:
     if not column.categorical:
         return numbers
     array = (
-        to_arrow(numbers) if numbers.dtype.kind == "f" else pa.array(numbers, mask=numbers == MISSING_INTEGER)
+        to_arrow(numbers) if numbers.dtype.kind == "f" else pa.array(numbers, mask=numbers == _NO_CATEGORY)
     )
     return to_cells(array.cast(STORAGE[column.type]), column)
