@@ -56,6 +56,15 @@ def test_predictions_keep_the_labels_type(spark, tmp_path, classes, spark_type):
     assert column(scored, "prediction") == classes.to_pylist()
 
 
+def test_a_label_may_be_a_timestamp(spark, tmp_path):
+    moments = [datetime.datetime(2020, 11, 1, hour, tzinfo=datetime.UTC) for hour in (5, 6)]
+    frame = to_spark(spark, numbered(pa.table({"x": ["p", "q"], "y": moments})), tmp_path)
+    model = id3sql.fit(frame, "y", features=["x"])
+    assert list(model.classes) == moments
+    for method in ("udf", "sql"):
+        assert model.predict(frame, method=method).where("prediction = y").count() == 2
+
+
 def test_large_integers_with_gaps_stay_exact(spark, tmp_path):
     table = numbered(pa.table({"x": [2**62, 2**62 + 1, None, -(2**63)], "y": ["a", "b", "c", "d"]}))
     scored = id3sql.fit(table, "y").predict(to_spark(spark, table, tmp_path, n_files=1))

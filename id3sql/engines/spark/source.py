@@ -60,7 +60,10 @@ class SparkSource:
         return kind
 
     def plain_type(self, name: str) -> pa.DataType:
-        return pa.string() if self.type_of(name) == "text" else to_arrow_type(self._types[name])
+        kind = self.type_of(name)
+        if kind == "timestamptz":  # Newer PySpark converts this type only when given a time zone.
+            return pa.timestamp("us", "UTC")
+        return pa.string() if kind == "text" else to_arrow_type(self._types[name])
 
     def read_as(self, column: Column) -> Column:
         """The column with the type to read it as: its own if it is a number, and else the model's."""
