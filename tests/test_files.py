@@ -10,8 +10,10 @@ import zipfile
 from datetime import UTC, date, datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import id3sql
 from id3sql.errors import Id3SqlError
 from id3sql.tables.files import File, open_file
 
@@ -318,3 +320,13 @@ def test_reading_csv_imports_nothing_heavy(save):
 def test_published_files_equal_their_clean_twins(shared, name, label, options, twin):
     as_saved = open_file(File(shared / "data" / "as-saved" / name, **options), label=label)
     assert contents(as_saved) == contents(open_file(File(shared / "data" / twin), label=label))
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.parquet"])
+def test_results_give_a_files_cells_back(tmp_path, name):
+    model = id3sql.fit(pa.table({"CODE": [7, 8, 10, 11], "y": ["p", "p", "q", "q"]}), "y")
+    cells = {"code": ["007", "011"], "big": [2**53 + 1, None], "size": [1.5, 2.0]}
+    (tmp_path / "new.csv").write_text("code,big,size\n007,9007199254740993,1.5\n011,,2\n")
+    pq.write_table(pa.table(cells), tmp_path / "new.parquet")
+    assert pa.table(model.predict(tmp_path / name)).to_pydict() == {**cells, "prediction": ["p", "q"]}
+    assert model.root.children[0].filter(tmp_path / name).values.tolist() == [["007", 2**53 + 1, 1.5]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -90,6 +91,27 @@ class FileTable:
             (name, self._readings.get(name, field).type) for name, field in self._stored.items()
         )
         self.cells_schema: pa.Schema = source.schema
+        self._forced = {
+            name
+            for name, survey in surveys.items()
+            if name in types and (survey.code is not None or self._stored[name].name not in untyped)
+        }
+
+    def whole(self) -> pa.Table:
+        """Every column, typed, but under the file's own name and never forced into a model's type."""
+        typed = [name for name in self._stored if name not in self._forced]
+        empty = (
+            batch_of([pa.array([], field.type) for field in schema], schema, 0)
+            for schema in (self.cells_schema, pa.schema(map(self.schema.field, typed)))
+        )
+        parts = [
+            [
+                _plain(read.column(name) if name not in self._forced else cells.column(place))
+                for place, name in enumerate(self._stored)
+            ]
+            for cells, read in itertools.chain([tuple(empty)], self.cells_beside(typed))
+        ]
+        return pa.table(list(map(pa.chunked_array, zip(*parts, strict=True))), names=self.cells_schema.names)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The given columns, typed. Text may be dictionary-encoded, with a dictionary for each batch."""
@@ -170,6 +192,10 @@ def _open_source(file: File, header_names: Collection[str], memory_limit: int) -
     elif file.format == "tsv" and file.separator is None:
         file = dataclasses.replace(file, separator="\t")
     return DelimitedSource(local, file, header_names, memory_limit)
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
 
 def _serves_as(stored: pa.DataType, wanted: str) -> bool:

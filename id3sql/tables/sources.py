@@ -144,12 +144,18 @@ class FileSource(PandasSource):
         return self.file.batches(names)
 
     def whole(self) -> Any:
-        tables = [pa.Table.from_batches([batch]) for batch in self.file.batches(self.names)]
-        table = pa.concat_tables(tables) if tables else self.file.schema.empty_table()
-        plain = [
-            each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in table
-        ]
-        return pa.table(plain, names=self.names).to_pandas()
+        table = self.file.whole()
+        frame = table.to_pandas()
+        for place, column in enumerate(table.columns):
+            if pa.types.is_integer(column.type) and column.null_count:  # As floats, they would be rounded.
+                frame.isetitem(place, column.to_pandas(types_mapper=_nullable_integers).array)
+        return frame
+
+
+def _nullable_integers(arrow: pa.DataType) -> Any:
+    import pandas as pd
+
+    return pd.api.types.pandas_dtype(str(arrow).replace("uint", "UInt").replace("int", "Int"))
 
 
 def local_source(data: Any, **file_hints: Any) -> LocalSource:
