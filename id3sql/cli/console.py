@@ -6,11 +6,9 @@ import contextlib
 import io
 import json
 import logging
-import math
 import os
 import sys
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -103,32 +101,3 @@ def _is_same_file(source: str, target: Path) -> bool:
     except OSError:
         return False
     return os.path.samestat(status, target.stat())
-
-
-def aligned(columns: Sequence[str], rows: Sequence[Mapping[str, object]]) -> str:
-    """A table in columns that line up on a terminal, with numbers to the right."""
-    lines = [list(columns), *([_shown(row[name]) for name in columns] for row in rows)]
-    for position, name in enumerate(columns):
-        width = max(_width(line[position]) for line in lines)
-        is_text = any(isinstance(row[name], str) for row in rows)
-        for line in lines:
-            padding = " " * (width - _width(line[position]))
-            line[position] = line[position] + padding if is_text else padding + line[position]
-    return "\n".join("  ".join(line).rstrip() for line in lines)
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, float):
-        return (
-            ""
-            if math.isnan(value)
-            else f"{value:.4f}"
-            if value == 0 or abs(value) >= 5e-5
-            else f"{value:.1e}"
-        )
-    text = "" if value is None else str(value)
-    return text if text.isprintable() else repr(text)
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

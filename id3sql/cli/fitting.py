@@ -8,7 +8,7 @@ import click
 
 import id3sql
 from id3sql.cli import flags
-from id3sql.cli.console import aligned, check_output, emit, json_text, note
+from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
 from id3sql.cli.wording import in_flags
@@ -140,7 +140,15 @@ def rank(data: str, as_json: bool, **options: Any) -> None:
     if as_json:
         emit(json_text(rows))
     else:
-        emit(aligned(list(ranking.columns), rows))
+        emit(_ranking_text(list(ranking.columns), rows))
+
+
+def _ranking_text(columns: list[str], rows: list[dict[str, Any]]) -> str:
+    from id3sql.display.document import Table
+    from id3sql.display.wording import decimals
+
+    lines = [[row["feature"], *(decimals(row[name]) for name in columns[1:])] for row in rows]
+    return Table(columns, lines).text()
 
 
 def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
