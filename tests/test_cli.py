@@ -83,6 +83,13 @@ def test_show_work(cli):
     assert "0.971" in cli("fit loan.csv --label label --show-work").out
 
 
+def test_hints_name_flags_and_not_python(cli):
+    shutil.copy(SAMPLES / "churn.csv", ".")
+    printed = cli("fit churn.csv --label churned --strategy kernel --show-sql --show-work").out
+    assert "id3sql show m.json" in printed and "--strategy sql" in printed and "more splits." in printed
+    assert not any(hint in printed for hint in ("to_text(", "strategy=", "show_work("))
+
+
 def test_forest(cli):
     cli("forest weather.csv --label play --n-estimators 3 --max-features all --random-state 0 -o f.json")
     assert len(id3sql.load("f.json").trees) == 3

@@ -11,7 +11,7 @@ from id3sql.cli import flags
 from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
-from id3sql.cli.wording import in_flags
+from id3sql.cli.wording import in_flags, without_python
 from id3sql.options import CHOICES
 
 if TYPE_CHECKING:
@@ -179,10 +179,11 @@ def _save(model: Model, out: str | None) -> None:
 
 
 def _report(model: Model, out: str | None, extras: dict[str, str], as_json: bool) -> None:
+    extras = {name: without_python(text) for name, text in extras.items()}
     if as_json:
         emit(json_text({**model.describe(), **extras}))
     else:
-        emit("\n\n".join(part.rstrip() for part in (str(model), *extras.values())))
+        emit("\n\n".join(part.rstrip() for part in (without_python(str(model)), *extras.values())))
     for sentence in model.summary.notes:
         note(in_flags(sentence))
     if out is not None:

@@ -20,6 +20,22 @@ _KEYWORD = re.compile(
 )
 _PYTHON_ASIDE = re.compile(r" \(in Python, .*?\)(?=[.,: ]|$)")
 
+# Results hold users' text, so only these whole hints are rewritten there.
+_HINTS = (
+    (
+        r"print\(model\.to_text\(\)\), or id3sql show MODEL\.json\.$",
+        "save it with -o m.json, then id3sql show m.json.",
+    ),
+    (r"strategy='sql'(?= makes (them )?all by SQL\.$)", "--strategy sql"),
+    (r"; show_work\(data, max_nodes=\d+\) shows all\.$", "."),
+)
+
+
+def without_python(result: str) -> str:
+    for hint, replacement in _HINTS:
+        result = re.sub(hint, replacement, result, flags=re.MULTILINE)
+    return result
+
 
 def in_flags(message: str) -> str:
     return _KEYWORD.sub(_as_flag, _PYTHON_ASIDE.sub("", message))
