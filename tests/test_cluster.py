@@ -1,6 +1,9 @@
 """Fits in a Spark application of their own: on executors that lack id3sql or die, and under Ctrl-C."""
 
+import contextlib
 import os
+import re
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -12,7 +15,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 PRELUDE = """
-import os, signal, sys, threading, time
+import faulthandler, os, signal, sys, threading
 import psutil, pytest
 from pyspark.sql import SparkSession
 from comparing import assert_same_trees
@@ -37,15 +40,22 @@ def run(script, tmp_path, **environment):
     program = (
         f"import sys; sys.path.append({str(Path(__file__).parent)!r})" + PRELUDE + textwrap.dedent(script)
     )
-    done = subprocess.run(
-        [sys.executable, "-c", program],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
-    assert done.returncode == 0, done.stderr[-4000:]
+    with (tmp_path / "log").open("w") as log:
+        driver = subprocess.Popen(
+            [sys.executable, "-c", program],
+            cwd=tmp_path,
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            status = driver.wait(400)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(driver.pid, signal.SIGKILL)
+    without_logging = re.sub(r"\n(\s+at |\d\d/\d\d/).*", "", (tmp_path / "log").read_text())
+    assert status == 0, without_logging[-4000:]
 
 
 def python_without(tmp_path, *packages):
@@ -102,13 +112,13 @@ def test_executors_without_numba_are_told_what_to_install(tmp_path):
 def test_ctrl_c_stops_the_jobs(tmp_path, session):
     script = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        spark = builder.config("spark.connect.grpc.binding.port", "15099").{session}.getOrCreate()
-        spark.conf.set("spark.sql.ansi.enabled", "false")
+        spark = builder.{session}.getOrCreate()
         # Many rows and then none, so the scan runs for hours and stores little.
         endless = spark.range(10**13, numPartitions=1).where("id < 100000 OR xxhash64(id) = 0")
         from id3sql.engines.spark.engine import SparkEngine
 
         reduce = SparkEngine.reduce
+        faulthandler.dump_traceback_later(120, exit=True)
 
         def reduce_until_interrupted(*arguments):
             threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()

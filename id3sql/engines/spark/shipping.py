@@ -100,6 +100,11 @@ def faults_unwrapped() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        cause = error.__context__
+        while cause is not None and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__context__
+        if cause is not None:  # PySpark reports the jobs that Ctrl-C cancelled in place of the Ctrl-C.
+            raise cause from None
         for line in str(error).splitlines():
             for marker in (f"RuntimeError: {_FAULT}", "id3sql.errors.Id3SqlError: "):
                 if marker in line:
