@@ -52,8 +52,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return _compiled[function]
 
 
-def is_compiled(function: Callable[..., Any]) -> bool:
-    return function in _compiled
+def numba_is_loaded() -> bool:
+    """Once it is, another loop costs little to compile or load."""
+    return bool(_compiled)
 
 
 @functools.cache

@@ -330,3 +330,9 @@ def test_results_give_a_files_cells_back(tmp_path, name):
     pq.write_table(pa.table(cells), tmp_path / "new.parquet")
     assert pa.table(model.predict(tmp_path / name)).to_pydict() == {**cells, "prediction": ["p", "q"]}
     assert model.root.children[0].filter(tmp_path / name).values.tolist() == [["007", 2**53 + 1, 1.5]]
+
+
+def test_a_model_that_needs_no_column_loses_no_row(tmp_path):
+    (tmp_path / "new.csv").write_text(",a\np,x\nq,y\n")
+    model = id3sql.fit(pa.table({"a": ["x", "y"], "y": ["same", "same"]}), "y")
+    assert model.predict(tmp_path / "new.csv")["a"].tolist() == ["x", "y"]

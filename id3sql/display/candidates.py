@@ -80,7 +80,8 @@ class Candidate:
         name = self.feature.name
         if right[0] == 0:
             return Condition(name).test(), Condition(name, ()).test()
-        threshold = to_python(self.feature.thresholds(left[-1:], right[:1])[0].item(), self.feature.type)
+        bits = threshold_bits([self.feature], np.zeros(1, int), left[-1:], right[:1])
+        threshold = to_python(bits.view(self.feature.edges.dtype).item(), self.feature.type)
         return (
             Condition(name, at_most=threshold, missing=0 in left).test(),
             Condition(name, above=threshold, missing=0 in right).test(),

@@ -10,8 +10,8 @@ import numpy as np
 from id3sql.compiling import compilable
 from id3sql.growing.rules import Rules
 from id3sql.growing.subspace import next_key
-from id3sql.model.nodes import LEAF, NONE_SEEN, Nodes, splits_by_feature
-from id3sql.tables.bins import Feature
+from id3sql.model.nodes import LEAF, NONE_SEEN, Nodes
+from id3sql.tables.bins import Feature, threshold_bits
 
 # The columns of `Draft.links`. FIRST_ROW is the kernel's alone.
 (FEATURE, FIRST_CHILD, N_CHILDREN, LOW, HIGH, MISSING, POOLED, CODE_START, CODE_COUNT) = range(9)
@@ -84,16 +84,13 @@ def record_split(
 def finish(draft: Draft, features: Sequence[Feature], rules: Rules) -> Nodes:
     size = draft.used[N_NODES]
     links = np.ascontiguousarray(draft.links[:size, :TREE].T)
-    threshold_bits = np.zeros(size, np.int64)
-    for place, splits in splits_by_feature(links[FEATURE]):
-        if not features[place].categorical:
-            thresholds = features[place].thresholds(links[LOW, splits], links[HIGH, splits])
-            threshold_bits[splits] = thresholds.view(np.int64)
+    bits, numeric = np.zeros(size, np.int64), np.flatnonzero(links[LOW])
+    bits[numeric] = threshold_bits(features, *links[[FEATURE, LOW, HIGH]].take(numeric, axis=1))
     return Nodes(
         feature=links[FEATURE].copy(),
         first_child=links[FIRST_CHILD].copy(),
         n_children=links[N_CHILDREN].copy(),
-        threshold_bits=threshold_bits,
+        threshold_bits=bits,
         missing_branch=links[MISSING].astype(np.int8),
         gain=draft.gain[:size].copy(),
         stats=draft.stats[:size].copy(),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from id3sql.compiling import compiled, is_compiled
+from id3sql.compiling import compiled, numba_is_loaded
 from id3sql.model.nodes import LEAF, NONE_SEEN, Nodes, ranges, splits_by_feature, starts
 from id3sql.tables.bins import Feature, beyond_all, encode_columns
 from id3sql.tables.columns import Cells
@@ -104,7 +104,7 @@ class Router:
         unseen = np.empty(0, np.int32) if unseen is None else unseen
         tables = (self.steps, self.turns, self.otherwise, self.keys, self.key_turns)
         arrays = (codes, *tables, stops, unseen, np.empty(_CHUNK, np.uint32))
-        if len(codes) * n_trees < _COMPILE_FROM_WALKS and not is_compiled(_walk):
+        if len(codes) * n_trees < _COMPILE_FROM_WALKS and not numba_is_loaded():
             _walk(*(array.data for array in arrays))  # Python indexes a memoryview faster than an array.
         else:
             compiled(_walk)(*arrays)

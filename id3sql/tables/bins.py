@@ -7,6 +7,7 @@ is a value never seen. A number's code is 1 plus the count of edges below it.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,18 +78,6 @@ class Feature:
             return texts.index(str(label))
         raise Id3SqlError(f"{option} names {label!r}, which is not a class. {suggestion(str(label), texts)}")
 
-    def thresholds(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """The middle of each gap between two codes. A high code of 0 sets the missing against the rest."""
-        upper = np.maximum(high, low + 1)
-        last = len(self.edges) - 1
-        if last < 0 or (self.exact and last == 0):
-            return np.full(len(low), beyond_all(self.edges.dtype))
-        if self.exact:
-            middles = tidy_middles(self.edges[low - 1], self.edges[np.minimum(upper - 1, last)], self.type)
-        else:
-            middles = self.edges[np.minimum((low + upper - 3) // 2, last)]
-        return np.where(high == 0, beyond_all(self.edges.dtype), middles)
-
     def encode(self, cells: Cells, out: np.ndarray, large: bool) -> None:
         if isinstance(cells, Categories):
             np.take(self.category_codes(cells.values).astype(out.dtype), cells.indices, out=out, mode="clip")
@@ -141,6 +130,32 @@ def encode_columns(features: list[Feature], columns: list[Cells], n_rows: int, n
     for feature, cells, out in zip(features, columns, codes, strict=True):
         feature.encode(cells, out, large=codes.size >= _COMPILE_FROM_CELLS)
     return codes
+
+
+def threshold_bits(
+    features: Sequence[Feature], chosen: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """For numeric features, the middle of each gap between two codes, viewed as int64.
+
+    A high code of 0 sets the missing against the rest. All features are done at once, since a forest of
+    wide tables would otherwise spend longer here than growing.
+    """
+    edges = [np.zeros(0) if feature.categorical else feature.edges for feature in features]
+    bits = np.concatenate([*(each.view(np.int64) for each in edges), np.zeros(1, np.int64)])
+    first = np.cumsum([0, *map(len, edges)])[chosen]
+    exact = np.array([feature.exact for feature in features])[chosen]
+    kinds = np.array(
+        [each.type if row.dtype.kind == "i" else "float" for each, row in zip(features, edges, strict=True)]
+    )
+    # Sampled bins have no values to go between, so they take the edge nearest the middle.
+    middles = bits.take(first + (low + high - 3) // 2, mode="clip")
+    for kind in set(kinds.tolist()):
+        dtype, own = np.dtype(np.float64 if kind == "float" else np.int64), (kinds == kind)[chosen]
+        between = np.flatnonzero(own & exact & (high > 0))
+        below, above = (bits[first[between] + code[between] - 1].view(dtype) for code in (low, high))
+        middles[between] = tidy_middles(below, above, kind).view(np.int64)
+        middles.view(dtype)[own & (high == 0)] = beyond_all(dtype)
+    return middles
 
 
 def code_type(n_codes: int) -> np.dtype:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from id3sql.compiling import compiled, is_compiled
+from id3sql.compiling import compiled, numba_is_loaded
 from id3sql.engines.spark.parcels import bytes_of
 from id3sql.errors import Id3SqlError
 from id3sql.tables.columns import Categories, to_arrow
@@ -27,7 +27,7 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
     indices = np.empty((n_columns, n_rows), np.uint32)
     entries = np.empty((indices.size + 1, 5), np.uint64)
     table = np.zeros(2 << indices.size.bit_length(), np.uint32)
-    split = compiled(_split) if indices.size >= _COMPILE_FROM_CELLS or is_compiled(_split) else _split
+    split = compiled(_split) if indices.size >= _COMPILE_FROM_CELLS or numba_is_loaded() else _split
     with np.errstate(over="ignore"):
         n_entries = split(words, table, entries, np.zeros(n_columns, np.uint64), indices)
     if n_entries < 0:

@@ -103,7 +103,9 @@ def _row_that_names(rows: Sequence[Row], expected: Collection[str]) -> Row | Non
 
 def _first_full_row(rows: Sequence[Row], file: File, expected: Collection[str]) -> Row:
     width = usual_width(rows)
-    position = next((position for position, row in enumerate(rows) if 2 * row.n_filled > width), 0)
+    # With no name to look for, a row that is only half full may well be the header, as `,a` is.
+    least = width + bool(expected)
+    position = next((position for position, row in enumerate(rows) if 2 * row.n_filled >= least), 0)
     row = rows[position]
     if _looks_like_data(row, rows[position + 1 :]):
         absent = f", and no line names {listing(expected, 3)}" if expected else ""
