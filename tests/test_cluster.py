@@ -15,7 +15,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 PRELUDE = """
-import faulthandler, os, signal, sys, threading
+import contextlib, faulthandler, os, signal, sys, threading
 import psutil, pytest
 from pyspark.sql import SparkSession
 from comparing import assert_same_trees
@@ -80,13 +80,17 @@ def test_executors_without_id3sql_fit_and_predict_though_one_is_killed(tmp_path)
 
         def kill_an_executor():
             for process in psutil.Process().children(recursive=True):
-                if "org.apache.spark.executor.CoarseGrainedExecutorBackend" in process.cmdline():
-                    process.kill()
-                    return killed.append(process)
+                with contextlib.suppress(psutil.Error):  # Some child has just ended.
+                    if "org.apache.spark.executor.CoarseGrainedExecutorBackend" in process.cmdline():
+                        process.kill()
+                        return killed.append(process)
 
         def finish_with_a_loss(*arguments):
-            threading.Timer(0.3, kill_an_executor).start()
-            return finish(*arguments)
+            killer = threading.Timer(0.3, kill_an_executor)
+            killer.start()
+            grown = finish(*arguments)
+            killer.join()
+            return grown
 
         levels.finish_by_kernel = finish_with_a_loss
         model = id3sql.fit(rows, "y", algorithm="cart", max_depth=6)

@@ -97,7 +97,7 @@ def test_partitioning_changes_neither_tree_nor_folds(spark, tmp_path, distribute
     "options",
     [
         {},
-        pytest.param({"task_memory": 150_000}, marks=pytest.mark.slow),
+        pytest.param({"task_memory": 60_000}, marks=pytest.mark.slow),
         pytest.param({"subspace": "weighted", "permutation_importance": True}, marks=pytest.mark.slow),
     ],
 )
