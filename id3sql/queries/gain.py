@@ -65,7 +65,7 @@ def scoring_for(model: TreeModel, dialect: str) -> Scoring:
 def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list[Cte]:
     """Ends in `ranked`, where the `chosen` row of each feature has its gain and its `place_in_tie`."""
     counts = counts_cte(
-        ["feature", "priority", "value"], "melted", not model.classes, bool(model.options.weight)
+        ["label", "feature", "priority", "value"], "melted", not model.classes, bool(model.options.weight)
     )
     ties = f"CASE WHEN merit >= max(merit) OVER () - {spec.tie} THEN priority END AS place_in_tie"
     ctes = [*_edges(spec), _melted(model, spec, node_id, table), counts, *score_ctes(spec)]

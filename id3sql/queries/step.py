@@ -18,7 +18,7 @@ from id3sql.queries.scoring import Scoring
 def counts_cte(keys: list[str], source: str, regression: bool, weighted: bool, records: bool = False) -> Cte:
     """The GROUP BY at the heart of the step; `source` has a row for each cell of the table."""
     weight = "weight * " if weighted else ""
-    keys = keys if regression or keys == ["cell"] else ["label", *keys]
+    keys = [key for key in keys if not (regression and key == "label")]
     select = [", ".join(keys), "sum(weight) AS n" if weighted else "CAST(count(*) AS DOUBLE) AS n"]
     if regression:
         select += [f"sum({weight}(target - centre)) AS total"]
@@ -38,7 +38,7 @@ def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int 
         table=table, array="codes", place="place", value="value", length=n_codes or "len(codes)"
     )
     select = [*passed, f"{feature} AS feature", *(["place AS priority"] if drawn else []), "value"]
-    keys = ["node", "feature", *(["priority"] if drawn else []), "value"]
+    keys = ["label", "node", "feature", *(["priority"] if drawn else []), "value"]
     counts = counts_cte(
         keys, "melted", not spec.rules.n_classes, "weight" in columns, "records" in spec.carried
     )
