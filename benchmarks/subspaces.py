@@ -56,8 +56,9 @@ def summary(results):
     grouped = results.groupby(["trees", "share", "subspace"], sort=False)[["test", "out-of-bag"]]
     means, errors = grouped.mean(), grouped.sem()
     cells = (means.map("{:.1f}".format) + errors.map(" ± {:.1f}".format)).agg(" / ".join, axis=1)
-    table = cells.unstack(sort=False).reset_index()
-    return markdown_table(table.columns, table.to_numpy())
+    settings = results[["trees", "share"]].drop_duplicates().to_numpy()
+    rows = [[trees, share, *(cells[trees, share, each] for each in SUBSPACES)] for trees, share in settings]
+    return markdown_table(["trees", "share", *SUBSPACES], rows)
 
 
 def plot(results, path):
