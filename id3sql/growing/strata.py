@@ -6,10 +6,13 @@ have seen the rows that are out of the bag, and the out-of-bag score would flatt
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from id3sql.growing.learning import learn, recipe_for
 from id3sql.growing.levels import rank_roots
@@ -18,9 +21,12 @@ from id3sql.growing.subspace import Subspaces, one_stratum
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import importances_of
 from id3sql.options import Options
+from id3sql.tables.coding import Rows
 
 # With fewer splits a feature, the plain forest cannot tell a useless feature from an unlucky one.
 _SPLITS_TO_JUDGE = 10
+# Chi-square over all of a number's bins would spread its signal over too many degrees of freedom.
+_NUMBER_GROUPS = 6
 
 
 def subspaces_for(
@@ -54,18 +60,33 @@ def _dependence(table: TrainingTable, options: Options, samples: Sequence[Sample
     """By tree and feature: chi-square against the label, as a z-score given its degrees of freedom."""
     plain = Options(task=options.task, criterion="variance" if options.regression else "entropy")
     recipe = recipe_for(table, plain, samples)
-    recipe = replace(recipe, class_weights=np.ones_like(recipe.class_weights))
-    ranked = rank_roots(table, recipe)
+    n_bins = np.array([0 if each.categorical else each.n_codes - 1 for each in recipe.features])
+    features = [
+        replace(each, categories=pa.nulls(_NUMBER_GROUPS)) if not each.categorical else each
+        for each in recipe.features
+    ]
+    grouped = copy.copy(table)
+    grouped.rows = table.rows.map(functools.partial(_group_numbers, n_bins))
+    ranked = rank_roots(
+        grouped, replace(recipe, features=features, class_weights=np.ones_like(recipe.class_weights))
+    )
     if options.regression:
         chi2 = ranked["all_rows"] * ranked["gain"] / np.maximum(ranked["variance"], np.finfo(float).tiny)
     else:
         chi2 = ranked["chi2"]
-    categorical = np.array([feature.categorical for feature in recipe.features])[ranked["feature"]]
-    freedom = np.maximum(
-        np.where(categorical, ranked["n_values"] - 1, 1) * max(table.coding.n_classes - 1, 1), 1
-    )
+    freedom = np.maximum((ranked["n_values"] - 1) * max(table.coding.n_classes - 1, 1), 1)
     spread = 2 / (9 * freedom)  # Wilson and Hilferty: the cube root of chi-square is nearly normal.
     scores = np.zeros((len(samples), len(recipe.features)))
     ratio = np.round(chi2 / recipe.rules.clumping / freedom, 6)
     scores[ranked["node"], ranked["feature"]] = (np.cbrt(ratio) - 1 + spread) / np.sqrt(spread)
     return scores
+
+
+def _group_numbers(n_bins: np.ndarray, blocks: Iterable[Rows]) -> Iterator[Rows]:
+    """Join each number's bins into a few groups; the missing stay apart. Categories have 0 for `n_bins`."""
+    for rows in blocks:
+        codes = rows.codes.copy()
+        for feature in np.flatnonzero(n_bins > _NUMBER_GROUPS):
+            groups = -(-np.arange(n_bins[feature] + 1) * _NUMBER_GROUPS // n_bins[feature])
+            codes[:, feature] = groups.take(codes[:, feature])
+        yield rows._replace(codes=codes)
