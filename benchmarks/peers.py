@@ -96,7 +96,7 @@ def ydf(case, path):
             **settings,
         )
     else:
-        learner = ydf.CartLearner(validation_ratio=0, **settings)
+        learner = ydf.CartLearner(validation_ratio=0.0, **settings)
     model = learner.train(columns(frame))
 
     def score(test):
