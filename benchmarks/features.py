@@ -1,6 +1,7 @@
 """Start-up, the other ways in, and what is done with a model once it is fitted."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def python(*arguments, **settings):
 
 
 def start_up(folder):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed libraries have their bytecode.
     fit, pandas = ("-m", "id3sql", "fit", LOAN, "--label", "label"), python("-c", "import pandas")
     compare("`id3sql fit`, whole process", "15 rows", "`import pandas`", python(*fit), pandas, 1 / 2.5, 1)
     if wanted("features", "first run"):
