@@ -1,4 +1,7 @@
-"""Several features of few values as the digits of one number, so that the melt has fewer cells to count."""
+"""The melt of a large table groups by one number a cell, which Spark counts several times faster than four.
+
+That number holds the node, the class, a bundle of features with few values, and their codes as its digits.
+"""
 
 from __future__ import annotations
 
@@ -22,21 +25,27 @@ class Bundles(NamedTuple):
     features: np.ndarray
     strides: np.ndarray  # What a member's code is multiplied by.
     sizes: np.ndarray
+    n_tallies: int  # The open nodes times the classes.
+
+    @property
+    def n_bundles(self) -> int:
+        return len(self.firsts) - 1
 
     @property
     def n_digits(self) -> int:
         """How many numbers the fullest bundle can be."""
         return int((self.strides * self.sizes).max())
 
-    def pack(self, codes: np.ndarray) -> np.ndarray:
-        packed = np.empty(
-            (len(codes), len(self.firsts) - 1), np.int16 if self.n_digits <= 2**15 else np.int32
-        )
-        if len(self.features) == packed.shape[1]:
-            packed[:] = codes
-        else:
-            compiled(_pack)(codes, self.firsts, self.features, self.strides, packed)
-        return packed
+    @property
+    def cell_type(self) -> np.dtype:
+        return np.dtype(np.int32 if self.n_tallies * self.n_bundles * self.n_digits < 2**31 else np.int64)
+
+    def cells(self, codes: np.ndarray, tallies: np.ndarray) -> np.ndarray:
+        """A row of numbers for each bundle. `tallies` number the node and class of each row of `codes`."""
+        cells = np.empty((self.n_bundles, len(codes)), self.cell_type)
+        lowest = tallies.astype(self.cell_type) * (self.n_bundles * self.n_digits)
+        compiled(_fill)(codes, lowest, self.firsts, self.features, self.strides, self.n_digits, cells)
+        return cells
 
 
 def plan_bundles(sizes: Sequence[int], n_rows: int, n_tallies: int) -> Bundles | None:
@@ -55,26 +64,37 @@ def plan_bundles(sizes: Sequence[int], n_rows: int, n_tallies: int) -> Bundles |
             n_groups += product * n_tallies
         if n_groups <= min(most_groups, n_rows * len(bundles) // _ROWS_A_GROUP):
             if len(bundles) <= 0.8 * len(sizes):
-                return _described(bundles, np.array(sizes))
+                return _described(bundles, np.array(sizes), n_tallies)
             break
-    return _described([[feature] for feature in range(len(sizes))], np.array(sizes))
+    return _described([[feature] for feature in range(len(sizes))], np.array(sizes), n_tallies)
 
 
-def _described(bundles: list[list[int]], sizes: np.ndarray) -> Bundles:
+def _described(bundles: list[list[int]], sizes: np.ndarray, n_tallies: int) -> Bundles:
     features = np.concatenate(bundles)
     strides = np.concatenate([np.cumprod([1, *sizes[members[:-1]]]) for members in bundles])
     firsts = np.cumsum([0, *map(len, bundles)])
-    return Bundles(*(array.astype(np.uint32) for array in (firsts, features, strides, sizes[features])))
+    firsts, features, strides, sizes = (
+        array.astype(np.uint32) for array in (firsts, features, strides, sizes[features])
+    )
+    return Bundles(firsts, features, strides, sizes, n_tallies)
 
 
-def _pack(
-    codes: np.ndarray, firsts: np.ndarray, features: np.ndarray, strides: np.ndarray, packed: np.ndarray
+def _fill(
+    codes: np.ndarray,
+    lowest: np.ndarray,
+    firsts: np.ndarray,
+    features: np.ndarray,
+    strides: np.ndarray,
+    n_digits: int,
+    cells: np.ndarray,
 ) -> None:
     for start in range(0, len(codes), 128):
-        rows, out = codes[start : start + 128], packed[start : start + 128]
-        out[:] = 0
-        for bundle in range(len(firsts) - 1):
+        rows, own_lowest = codes[start : start + 128], lowest[start : start + 128]
+        for bundle in range(len(cells)):
+            out = cells[bundle, start : start + 128]
+            for row in range(len(rows)):
+                out[row] = own_lowest[row] + bundle * n_digits
             for member in range(firsts[bundle], firsts[bundle + 1]):
                 feature, stride = features[member], strides[member]
                 for row in range(len(rows)):
-                    out[row, bundle] += rows[row, feature] * stride
+                    out[row] += rows[row, feature] * stride

@@ -20,6 +20,8 @@ from id3sql.tables.coding import Rows
 from id3sql.tables.columns import to_arrow, to_numpy
 
 Answer = dict[str, np.ndarray]
+_CELLS_A_ROW = 1024
+_BUNDLES_A_ROW = 20
 
 
 def run_statement(
@@ -36,14 +38,7 @@ def run_statement(
         n_rows = int(frontier.open.links[:, link.N_RECORDS].sum(dtype=np.int64))
         n_tallies = len(frontier.open) * max(rules.n_classes, 1)
         bundles = plan_bundles([feature.n_codes for feature in recipe.features], n_rows, n_tallies)
-    code = pa.int16() if (bundles.n_digits if bundles else table.coding.n_codes) <= 2**15 else pa.int32()
-    fields = [("node", pa.int32())]
-    fields += (
-        [("label", pa.int16())] if rules.n_classes else [("target", pa.float64()), ("centre", pa.float64())]
-    )
-    fields += [("weight", pa.float64())] if weighted else []
-    fields += [("features", pa.list_(pa.int16()))] if recipe.subspaces.shuffled else []
-    schema = pa.schema([*fields, ("codes", pa.list_(code))])
+    schema = _schema(table.coding.n_codes, frontier, weighted, bundles)
     classes = [str(label) for label in range(rules.n_classes)]
 
     def statement(dialect: Dialect, name: str, n_partitions: int) -> str:
@@ -69,6 +64,17 @@ def run_statement(
     feed = functools.partial(_open_batches, frontier, _candidates(frontier), bundles, centres, schema)
     result = table.engine.query(table.rows.map(feed), schema, statement, purpose)
     return {name: _column(result[name]) for name in result.column_names}
+
+
+def _schema(n_codes: int, frontier: Frontier, weighted: bool, bundles: Bundles | None) -> pa.Schema:
+    n_classes = frontier.recipe.rules.n_classes
+    numbers = [*([] if n_classes else ["target", "centre"]), *(["weight"] if weighted else [])]
+    fields = [(name, pa.float64()) for name in numbers]
+    if bundles:
+        return pa.schema([*fields, ("cells", pa.list_(pa.from_numpy_dtype(bundles.cell_type)))])
+    fields = [("node", pa.int32()), *([("label", pa.int16())] if n_classes else []), *fields]
+    fields += [("features", pa.list_(pa.int16()))] if frontier.recipe.subspaces.shuffled else []
+    return pa.schema([*fields, ("codes", pa.list_(pa.int16() if n_codes <= 2**15 else pa.int32()))])
 
 
 def _column(column: pa.ChunkedArray) -> np.ndarray:
@@ -101,7 +107,7 @@ def _open_batches(
     schema: pa.Schema,
     blocks: Iterable[Rows],
 ) -> Iterator[pa.RecordBatch]:
-    code_type = f"i{schema.field('codes').type.value_type.bit_width // 8}"
+    n_classes = frontier.recipe.rules.n_classes
     for block in blocks:
         for tree in frontier.trees:
             rows, nodes = frontier.open_rows(block, tree)
@@ -112,11 +118,33 @@ def _open_batches(
                 columns["weight"] = np.ones(rows.size) if rows.weight is None else rows.weight
             if "centre" in schema.names:
                 columns["centre"] = centres.take(nodes)
+            if bundles:
+                tallies = nodes * np.int64(n_classes) + rows.target if n_classes else nodes
+                yield from _bundled_batches(bundles.cells(rows.codes, tallies), columns, schema)
+                continue
             if candidates is not None:
                 drawn = candidates[:, : frontier.recipe.subspaces.n_pool[tree]].take(nodes, axis=0)
                 columns.update(features=drawn, codes=np.take_along_axis(rows.codes, drawn, axis=1))
-            columns["codes"] = bundles.pack(rows.codes) if bundles else columns["codes"].astype(code_type)
-            yield pa.RecordBatch.from_arrays([_arrow(columns[name]) for name in schema.names], schema=schema)
+            columns["codes"] = columns["codes"].astype(f"i{schema[-1].type.value_type.bit_width // 8}")
+            yield _batch(columns, schema)
+
+
+def _bundled_batches(
+    cells: np.ndarray, columns: dict[str, np.ndarray], schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    """Few bundles at a time, so that the groups being counted stay in the processor's cache."""
+    for some in np.array_split(cells, -(-len(cells) // _BUNDLES_A_ROW)):
+        if len(schema) > 1:
+            yield _batch({**columns, "cells": some.T}, schema)
+            continue
+        # No column goes with the cells, so a row may hold any of them.
+        offsets = np.append(np.arange(0, some.size, _CELLS_A_ROW), some.size).astype(np.int32)
+        rows = pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(some))
+        yield pa.RecordBatch.from_arrays([rows], schema=schema)
+
+
+def _batch(columns: dict[str, np.ndarray], schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([_arrow(columns[name]) for name in schema.names], schema=schema)
 
 
 def _arrow(values: np.ndarray) -> pa.Array:

@@ -13,7 +13,7 @@ from id3sql.engines.base import Step
 from id3sql.errors import source_changed
 from id3sql.growing import draft as link
 from id3sql.growing.frontier import Frontier, Recipe
-from id3sql.growing.kernel import grow_subtrees, histogram_bytes
+from id3sql.growing.kernel import KEPT_SHARE, grow_subtrees, histogram_bytes
 from id3sql.growing.sampling import group_rows
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import Nodes, starts
@@ -28,6 +28,7 @@ def rows_a_task(table: TrainingTable, recipe: Recipe) -> int:
     rules = recipe.rules
     stored = table.coding.code_bytes + (2 if rules.n_classes else 8) + 8 * (table.weighted or table.keyed)
     row_bytes = stored + 36.0  # Each row's node, and its place in several orders.
+    row_bytes += KEPT_SHARE * table.coding.code_bytes
     if rules.multiway or rules.max_depth > 16:
         row_bytes += (100 + 16 * (rules.n_classes or 3)) / max(rules.min_rows, 2)
     return int((table.task_memory - histogram_bytes(recipe.features, rules)) / row_bytes)

@@ -2,7 +2,7 @@
 
 A node fills one histogram for all its candidate features in one pass over its rows (kernel_rows.py),
 scores them (kernel_scores.py), and sorts its slice of the row numbers by branch. On large nodes the
-first pass dominates the cost.
+first pass dominates the cost, so the larger of two siblings takes its histogram by subtraction.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from id3sql.compiling import compilable, compiled
 from id3sql.growing import draft as link
 from id3sql.growing import kernel_scores as scores
 from id3sql.growing.draft import Draft, enlarged, new_draft, record_split
-from id3sql.growing.kernel_rows import Table, Work, fill_histogram, gather, partition, summarise
+from id3sql.growing.kernel_rows import Table, Work, fill_histogram, gather, inherit, partition, summarise
 from id3sql.growing.kernel_scores import NodeFacts, Scratch
 from id3sql.growing.rules import FEW_VALUES, MANY_VALUES, VARIANCE, Rules, may_split, worth_splitting
 from id3sql.growing.subspace import Subspaces, draw_candidates
@@ -24,6 +24,8 @@ from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
 
 _ROWS_BETWEEN_PAUSES = 20_000_000
+KEPT_SHARE = 0.25  # The histograms that wait for their nodes take at most this much of the codes' size.
+_MOST_KEPT = 24
 
 
 def histogram_bytes(features: Sequence[Feature], rules: Rules) -> int:
@@ -58,6 +60,9 @@ def grow_subtrees(
         np.array([feature.categorical for feature in features]),
     )
     histogram = np.zeros((sizes.sum(), width))
+    # Class counts subtract exactly, and a regression's sums do not. In a forest, siblings differ in features.
+    subtracts = rules.n_classes > 0 and not subspaces.shuffled and arrays.weights.sum() < 2**53
+    n_kept = int(min(_MOST_KEPT, KEPT_SHARE * table.codes.nbytes / histogram.nbytes)) if subtracts else 0
     work = Work(
         rows.astype(np.uint32),
         np.empty(len(rows), np.uint32),
@@ -70,6 +75,8 @@ def grow_subtrees(
         np.empty(width, np.uint32),
         np.empty(2 * len(features), np.int32),
         np.empty((len(features), 2), np.uint64),
+        np.empty((n_kept, histogram.size)),
+        np.full(n_kept + 1, -1, np.int32),
     )
     scratch = Scratch(
         np.empty((4, width)),
@@ -103,25 +110,36 @@ def _grow(
 ) -> int:
     """Work on the stack of pending nodes until it is empty, the draft is full or a pause is due."""
     links, rows_done = draft.links, 0
-    room = len(links) - len(work.marks)
+    room, n_kept = len(links) - len(work.marks), 0
+    while work.owners[n_kept] >= 0:
+        n_kept += 1
     while n_pending and max(draft.used[0], draft.used[1]) < room and rows_done < _ROWS_BETWEEN_PAUSES:
         n_pending -= 1
         node = pending[n_pending]
         first_row = links[node, link.FIRST_ROW]
         rows = work.rows[first_row : first_row + links[node, link.N_RECORDS]]
         rows_done += len(rows)
+        is_kept = n_kept > 0 and work.owners[n_kept - 1] == node
+        n_kept -= is_kept
+        work.owners[n_kept] = -1
         facts, centre = summarise(rules, table, work, scratch.sums, rows, draft.stats[node])
         pure = facts.half_range == 0 if rules.criterion == VARIANCE else facts.n_live < 2
         if links[node, link.POOLED] or not may_split(rules, links[node, link.DEPTH], facts.rows, pure):
             continue
-        attempt = links[node, link.ROUND]
+        attempt, kept_before = links[node, link.ROUND], n_kept
         while links[node, link.N_CHILDREN] == 0:
             tree, key = links[node, link.TREE], links[node, link.KEY]
             candidates = work.drawn[: draw_candidates(subspaces, tree, key, attempt, work.drawn)]
             if len(candidates) == 0:
                 break
-            fill_histogram(table, work, rows, candidates, centre)
+            if is_kept:
+                for cell in range(len(work.flat_histogram)):
+                    work.flat_histogram[cell] = work.kept[n_kept, cell]
+            else:
+                fill_histogram(table, work, rows, candidates, centre)
             _split_if_worthwhile(rules, table, work, scratch, draft, node, facts, rows, candidates)
+            if links[node, link.N_CHILDREN] == 2 and links[node, link.DEPTH] + 1 != rules.max_depth:
+                n_kept += inherit(table, work, links, links[node, link.FIRST_CHILD], candidates, n_kept)
             for feature in candidates:
                 first_bin = table.first_bin[feature]
                 for code in work.present[first_bin : first_bin + work.n_present[feature]]:
@@ -131,6 +149,8 @@ def _grow(
         for branch in range(links[node, link.N_CHILDREN]):
             pending[n_pending] = links[node, link.FIRST_CHILD] + branch
             n_pending += 1
+        if n_kept > kept_before:  # The children take their turns in the order of their histograms.
+            pending[n_pending - 2], pending[n_pending - 1] = work.owners[n_kept - 2], work.owners[n_kept - 1]
     return n_pending
 
 

@@ -39,6 +39,8 @@ class Work(NamedTuple):
     live: np.ndarray  # The classes present at the node.
     drawn: np.ndarray
     slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
+    kept: np.ndarray  # A stack of flat histograms, for nodes whose turn is to come.
+    owners: np.ndarray  # The node of each, then -1.
 
 
 @compilable
@@ -106,6 +108,27 @@ def fill_histogram(table: Table, work: Work, rows: np.ndarray, candidates: np.nd
                 cell = slots[slot, 1] + own[slots[slot, 0]] * width
                 cells[cell] += weight
                 cells[cell + np.uint64(1)] += offset
+
+
+@compilable
+def inherit(
+    table: Table, work: Work, links: np.ndarray, left: int, candidates: np.ndarray, n_kept: int
+) -> int:
+    """From their parent's histogram, keep those of two siblings, the smaller on top. Returns how many."""
+    left_is_smaller = links[left, link.N_RECORDS] < links[left + 1, link.N_RECORDS]
+    smaller, larger = (left, left + 1) if left_is_smaller else (left + 1, left)
+    cells, kept = work.flat_histogram, work.kept
+    if n_kept + 2 > len(kept) or np.int64(links[larger, link.N_RECORDS]) * len(candidates) < 4 * len(cells):
+        return 0
+    for cell in range(len(cells)):
+        kept[n_kept, cell], cells[cell] = cells[cell], 0
+    rows = work.rows[links[smaller, link.FIRST_ROW] :][: links[smaller, link.N_RECORDS]]
+    fill_histogram(table, work, rows, candidates, 0.0)
+    for cell in range(len(cells)):
+        kept[n_kept, cell] -= cells[cell]
+        kept[n_kept + 1, cell], cells[cell] = cells[cell], 0
+    work.owners[n_kept], work.owners[n_kept + 1] = larger, smaller
+    return 2
 
 
 @compilable

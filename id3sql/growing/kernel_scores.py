@@ -14,6 +14,7 @@ from id3sql.growing.rules import ENTROPY, FEW_VALUES, MEAN_STEPS, SURPRISE, TIE,
 ALL, LEFT, RIGHT, STEER = range(4)
 # The columns of `Scratch.found`.
 GAIN, MERIT, SPLIT_INFO, LAYOUT, STEP, N_BRANCHES = range(6)
+_N_LOG_N = np.arange(4096) * np.log2(np.maximum(np.arange(4096), 1))
 
 
 class NodeFacts(NamedTuple):
@@ -62,6 +63,15 @@ def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> t
     if criterion != ENTROPY:
         return size, size - cost / size
     cost = 0.0
+    if size < len(_N_LOG_N):  # Most cuts are in small nodes, where a table is far quicker than logarithms.
+        whole = True
+        for live in range(n_live):
+            count = sums[side, live] * sums[STEER, live]
+            whole &= count == np.uint32(count)
+            cost += _N_LOG_N[np.uint32(count)]
+        if whole:
+            return size, _N_LOG_N[np.uint32(size)] - cost
+        cost = 0.0
     for live in range(n_live):
         count = sums[side, live] * sums[STEER, live]
         if 0 < count < size:

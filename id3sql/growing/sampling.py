@@ -15,9 +15,9 @@ import numpy as np
 import xxhash
 
 from id3sql.tables.coding import Coding, Rows, join_rows
+from id3sql.tables.columns import block_rows
 from id3sql.tables.hashing import hash_rows, scramble
 from id3sql.tables.sample import is_first
-from id3sql.tables.sources import block_rows
 
 # A table of counts is drawn row by row up to this many rows, and in equal lots beyond.
 _MOST_COPIES = 1_000_000

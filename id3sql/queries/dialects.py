@@ -14,6 +14,7 @@ class Dialect:
     # Templates of the SQL step, for the two engines that run it.
     unnest_with_place: str = ""  # A FROM clause: a row for each element of an array, with its place from 0.
     element: str = ""
+    each_element: str = ""  # A select item: a row for each element of an array.
     each_integer: str = ""  # A select item: a row for each integer from `first` to `last`.
     partition_hint: str = ""
     # Names and values, for literals.py.
@@ -51,6 +52,7 @@ SPARK = Dialect(
     "spark",
     unnest_with_place="{table} LATERAL VIEW posexplode({array}) AS {place}, {value}",
     element="{array}[{place}]",
+    each_element="explode({0})",
     each_integer="explode(sequence({first}, {last}))",
     partition_hint="/*+ REPARTITION({count}, node) */ ",
     quote="`",
@@ -79,6 +81,7 @@ DUCKDB = Dialect(
         "(SELECT *, unnest(range({length})) AS {place}, unnest({array}) AS {value} FROM {table})"
     ),
     element="{array}[{place} + 1]",
+    each_element="unnest({0})",
     each_integer="unnest(generate_series({first}, {last}))",
     # The direct cast is not correctly rounded.
     comparable={"decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"},

@@ -1,7 +1,8 @@
 """The statements that training runs: melt, score (score.py), then choose or rank.
 
 They read the rows of the open nodes: `node`, `codes` (an array with a code for each candidate feature),
-and `label` or else `target` and its node's `centre`; with `weight` and, in a forest, `features`.
+and `label` or else `target` and its node's `centre`; with `weight` and, in a forest, `features`. On a
+large table, `cells` stands for the node, the label and the codes; see growing/bundles.py.
 """
 
 from __future__ import annotations
@@ -56,19 +57,17 @@ def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int 
 
 
 def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundles: Bundles) -> list[Cte]:
-    """The melt when each of `codes` holds several features: count first, and take them apart afterwards."""
+    """The melt over `cells`, each of which is one number: count first, and take it apart afterwards."""
     dialect = spec.dialect
 
     def look_up(numbers: Iterable[int], place: str) -> str:
         return dialect.element.format(array=dialect.array.format(", ".join(map(str, numbers))), place=place)
 
-    source = dialect.unnest_with_place.format(
-        table=table, array="codes", place="bundle", value="digits", length=len(bundles.firsts) - 1
-    )
-    n_digits, n_bundles, n_classes = bundles.n_digits, len(bundles.firsts) - 1, spec.rules.n_classes
-    tally = f"(CAST(node AS BIGINT) * {n_classes} + label)" if n_classes else "CAST(node AS BIGINT)"
-    passed = [name for name in columns if name not in ("codes", "node", "label")]
-    melted = [*passed, f"({tally} * {n_bundles} + bundle) * {n_digits} + digits AS cell"]
+    n_digits, n_bundles, n_classes = bundles.n_digits, bundles.n_bundles, spec.rules.n_classes
+    melted = [
+        *(name for name in columns if name != "cells"),
+        f"{dialect.each_element.format('cells')} AS cell",
+    ]
     counts = counts_cte(["cell"], "melted", not n_classes, "weight" in columns, "records" in spec.carried)
     parts, divisor = [], 1
     for name, radix in (
@@ -86,7 +85,7 @@ def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundl
     value = f"CAST(floor(digits / {stride}) AS INT) % {size}"
     feature = look_up(bundles.features, "member")
     return [
-        Cte("melted", "Melt: a row for each bundle of features, as one number to group by", melted, source),
+        Cte("melted", "Melt: a row for each bundle of features, as one number to group by", melted, table),
         replace(counts, name="bundle_counts"),
         Cte(
             "bundles",

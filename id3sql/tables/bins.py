@@ -69,6 +69,10 @@ class Feature:
         stored = [] if self.categories is None else self.categories.to_pylist()
         return tuple(to_python(value, self.type) for value in stored)
 
+    @functools.cached_property
+    def _heap(self) -> np.ndarray:
+        return _as_heap(self.edges)
+
     def index_of(self, label: Any, option: str) -> int:
         """The place of a class that is given by its value or, as on the command line, by its text."""
         texts = [str(each) for each in self.values]
@@ -91,7 +95,8 @@ class Feature:
             cells = np.ascontiguousarray(cells).view()
             cells.flags.writeable = False  # Numba would compile once for each kind of array.
             missing = np.nan if edges.dtype.kind == "f" else MISSING_INTEGER
-            compiled(_descend)(cells, _as_heap(edges), missing, np.empty(512, np.uint64), out)
+            heap = self._heap if edges is self.edges else _as_heap(edges)
+            compiled(_descend)(cells, heap, missing, np.empty(512, np.uint64), out)
 
     def category_codes(self, values: pa.Array) -> np.ndarray:
         """The code of a missing cell, then of each of `values`."""

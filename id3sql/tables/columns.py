@@ -48,6 +48,11 @@ class Categories(NamedTuple):
 Cells = Categories | np.ndarray
 
 
+def block_rows(n_columns: int) -> int:
+    """Each column of a block has a fixed cost, so the blocks of a wide table hold more cells."""
+    return min(250_000, max(8_000_000 // max(n_columns, 1), min(16_000, 32_000_000 // max(n_columns, 1))))
+
+
 def column_type(name: str, arrow: pa.DataType) -> str:
     if pa.types.is_dictionary(arrow):
         return column_type(name, arrow.value_type)
@@ -121,7 +126,12 @@ def to_numpy(array: pa.Array, missing: float = 0) -> np.ndarray:
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     if array.null_count:
-        values = np.where(to_numpy(array.is_valid().cast(pa.uint8())).view(bool), values, missing)
+        # `np.where`, without the branch that scattered gaps would mispredict.
+        filler = np.array([missing], dtype).view(f"u{dtype.itemsize}")
+        bits = values.view(filler.dtype) ^ filler
+        bits *= to_numpy(array.is_valid().cast(pa.uint8()))
+        bits ^= filler
+        return bits.view(dtype)
     return values
 
 
@@ -196,7 +206,7 @@ def _numbers(array: pa.Array) -> np.ndarray:
         array = array.cast(pa.int64())
     if pa.types.is_floating(array.type):
         return to_numpy(array, np.nan)
-    numbers = np.maximum(to_numpy(array), MISSING_INTEGER + 1)
+    numbers = np.maximum(to_numpy(array, MISSING_INTEGER), MISSING_INTEGER + 1)
     if array.null_count:
-        numbers[to_numpy(array.is_null().cast(pa.uint8())).view(bool)] = MISSING_INTEGER
+        numbers -= to_numpy(array.is_null().cast(pa.uint8()))
     return numbers

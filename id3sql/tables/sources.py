@@ -11,15 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
-from id3sql.tables.columns import Cells, Column, column_type, require_type, to_cells, unsupported
+from id3sql.tables.columns import Cells, Column, block_rows, column_type, require_type, to_cells, unsupported
 from id3sql.tables.files import File, open_file
-
-_BLOCK_ROWS = 250_000
-_BLOCK_CELLS = 8_000_000
-
-
-def block_rows(n_columns: int) -> int:
-    return max(1000, min(_BLOCK_ROWS, _BLOCK_CELLS // max(n_columns, 1)))
 
 
 def library_of(data: Any) -> str:

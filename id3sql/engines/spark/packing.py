@@ -14,8 +14,16 @@ import pyarrow as pa
 
 from id3sql.engines.spark.tokens import END, NULL, split_columns
 from id3sql.queries.dialects import SPARK
-from id3sql.tables.columns import MISSING_INTEGER, STORAGE, Cells, Column, to_arrow, to_cells, to_numpy
-from id3sql.tables.sources import block_rows
+from id3sql.tables.columns import (
+    MISSING_INTEGER,
+    STORAGE,
+    Cells,
+    Column,
+    block_rows,
+    to_arrow,
+    to_cells,
+    to_numpy,
+)
 
 # The code of more columns than this is too long for the JVM to compile as one method.
 _MOST_FUSED = 40

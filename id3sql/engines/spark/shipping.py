@@ -48,6 +48,7 @@ def shipped(session: Any, payload: Any) -> Callable[[], Any]:
         data = None
 
     def unpack() -> Any:
+        import gc
         import hashlib
         import importlib.util
         import io
@@ -84,6 +85,11 @@ def shipped(session: Any, payload: Any) -> Callable[[], Any]:
                 sys.path.insert(0, folder)
                 importlib.invalidate_caches()
             importlib.import_module("id3sql").__dict__["_digest"] = digest
+        package = sys.modules["id3sql"].__dict__
+        if len(sys.modules) > package.get("_n_modules", 0):
+            # Spark collects garbage after each task, and would walk all of Numba and pandas each time.
+            package["_n_modules"] = len(sys.modules)
+            gc.freeze()
         content = data
         if content is None:
             from pyspark import SparkFiles

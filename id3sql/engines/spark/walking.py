@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from id3sql.engines.spark.packing import Packing, in_groups
 from id3sql.model.scorer import Scorer
-from id3sql.tables.sources import block_rows
+from id3sql.tables.columns import block_rows
 
 
 def score_arrow(scorer: Scorer, packing: Packing, batches: Iterable[Any]) -> Iterator[pa.Array]:

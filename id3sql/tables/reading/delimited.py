@@ -19,10 +19,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from id3sql.errors import Id3SqlError
+from id3sql.tables.columns import block_rows
 from id3sql.tables.reading.cells import TEXT_CODES, is_blank
 from id3sql.tables.reading.file import File, option
 from id3sql.tables.reading.header import Row, find_header, folded, unnamed, usual_width
-from id3sql.tables.reading.source import batch_of, batch_rows
+from id3sql.tables.reading.source import batch_of
 from id3sql.tables.reading.unpacking import LocalFile, undecodable
 
 _log = logging.getLogger(__name__)
@@ -104,7 +105,7 @@ class DelimitedSource:
     def _parse(self) -> Iterator[pa.RecordBatch]:
         # Arrow's streaming reader holds dozens of blocks ahead.
         largest_block = 32 << 20 if self.in_memory else _LONGEST_CELL
-        block = self._line_bytes * batch_rows(len(self._all_columns))
+        block = self._line_bytes * block_rows(len(self._all_columns))
         options = {
             "read_options": arrow_csv.ReadOptions(
                 column_names=self._all_columns.names, block_size=max(_LONGEST_CELL, min(block, largest_block))

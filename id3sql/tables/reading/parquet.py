@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from id3sql.errors import Id3SqlError
+from id3sql.tables.columns import block_rows
 from id3sql.tables.reading.cells import TEXT_CODES, texts
 from id3sql.tables.reading.file import File, format_by_ending
-from id3sql.tables.reading.source import batch_of, batch_rows
+from id3sql.tables.reading.source import batch_of
 from id3sql.tables.reading.unpacking import LocalFile
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -42,7 +43,7 @@ class ParquetSource:
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(self.schema.field(name) for name in columns)
-        n_rows = batch_rows(len(columns))
+        n_rows = block_rows(len(columns))
         for path, partition in self._parts.items():
             reader = _open(path)
             present = set(reader.schema_arrow.names).intersection(columns)

@@ -7,9 +7,6 @@ from typing import Protocol
 
 import pyarrow as pa
 
-_MOST_BATCH_ROWS = 1 << 17
-_MOST_BATCH_CELLS = 1 << 23
-
 
 class Source(Protocol):
     schema: pa.Schema
@@ -18,10 +15,6 @@ class Source(Protocol):
     in_memory: bool
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
-
-
-def batch_rows(n_columns: int) -> int:
-    return max(1024, min(_MOST_BATCH_ROWS, _MOST_BATCH_CELLS // max(1, n_columns)))
 
 
 def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, n_rows: int) -> pa.RecordBatch:
