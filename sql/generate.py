@@ -10,7 +10,7 @@ import pyarrow as pa
 import id3sql
 from id3sql.model.tree import TreeModel
 from id3sql.queries import literals
-from id3sql.queries.dialects import Dialect, statement
+from id3sql.queries.dialects import Dialect, Statement
 from id3sql.queries.gain import class_legend, gain_ctes, gain_table, scoring_for
 from id3sql.tables.sources import local_source
 
@@ -44,7 +44,7 @@ def _steps(model: TreeModel, rows: pa.Table, table: str, dialect: str) -> dict[s
     def step(words: str, last: str, final: str) -> str:
         kept = ctes[: names.index(last) + 1]
         heading = [words, *(legend if len(kept) > names.index("by_value") else [])]
-        return "\n".join([*map(literals.comment, heading), statement(kept, final)])
+        return "\n".join([*map(literals.comment, heading), Statement(kept, final).text])
 
     counts = ", ".join(f"n_{name}" for name in spec.class_names)
     in_order, conditional = "priority, value", "step = 1"

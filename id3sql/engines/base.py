@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from id3sql.queries.dialects import Dialect
+from id3sql.queries.dialects import Dialect, Statement
 from id3sql.tables.columns import Column
 
 # Up to this size, SQL alone grows a tree sooner than a compiler would start.
@@ -19,7 +19,7 @@ SMALL_CELLS = 110_000
 # A step turns the items of one partition into other items. On Spark it is pickled.
 Step = Callable[[Iterable[Any]], Iterable[Any]]
 # Builds a statement, given the dialect, the name of the table to read and the partitions worth having.
-Statement = Callable[[Dialect, str, int], str]
+Build = Callable[[Dialect, str, int], Statement]
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Engine(ABC):
     def collect(self, blocks: Blocks) -> list[Any]: ...
 
     @abstractmethod
-    def query(self, batches: Blocks, schema: pa.Schema, statement: Statement, purpose: str) -> pa.Table:
+    def query(self, batches: Blocks, schema: pa.Schema, build: Build, purpose: str) -> pa.Table:
         """Run a statement over blocks that are Arrow batches."""
 
     def reduce(self, blocks: Blocks, merge: Callable[[Iterable[Any]], Any]) -> Any:

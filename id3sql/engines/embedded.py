@@ -16,7 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from id3sql.engines.base import Blocks, Engine, Statement, run_steps
+from id3sql.engines.base import Blocks, Build, Engine, run_steps
 from id3sql.errors import Id3SqlError
 from id3sql.queries.dialects import DUCKDB
 from id3sql.tables.columns import Column
@@ -119,10 +119,10 @@ class EmbeddedEngine(Engine):
         self._run(blocks, items.append)
         return items
 
-    def query(self, batches: Blocks, schema: pa.Schema, statement: Statement, purpose: str) -> pa.Table:
+    def query(self, batches: Blocks, schema: pa.Schema, build: Build, purpose: str) -> pa.Table:
         import duckdb
 
-        sql = statement(DUCKDB, "open_rows", 1)
+        sql = build(DUCKDB, "open_rows", 1).text
         failures: list[BaseException] = []
 
         def produce() -> Iterator[pa.RecordBatch]:

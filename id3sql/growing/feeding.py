@@ -13,7 +13,7 @@ from id3sql.growing.bundles import Bundles, plan_bundles
 from id3sql.growing.frontier import Frontier
 from id3sql.growing.subspace import draw_candidates
 from id3sql.growing.table import TrainingTable
-from id3sql.queries.dialects import Cte, Dialect
+from id3sql.queries.dialects import Cte, Dialect, Statement
 from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import bundled_melt_ctes, melt_ctes
 from id3sql.tables.coding import Rows
@@ -28,7 +28,7 @@ def run_statement(
     table: TrainingTable,
     frontier: Frontier,
     centres: np.ndarray,
-    build: Callable[[Scoring, list[Cte]], str],
+    build: Callable[[Scoring, list[Cte]], Statement],
     purpose: str,
 ) -> Answer:
     recipe, rules = frontier.recipe, frontier.recipe.rules
@@ -41,7 +41,7 @@ def run_statement(
     schema = _schema(table.coding.n_codes, frontier, weighted, bundles)
     classes = [str(label) for label in range(rules.n_classes)]
 
-    def statement(dialect: Dialect, name: str, n_partitions: int) -> str:
+    def statement(dialect: Dialect, name: str, n_partitions: int) -> Statement:
         count = min(n_partitions, len(frontier.open))
         spec = Scoring(
             dialect,

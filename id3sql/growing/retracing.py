@@ -18,7 +18,7 @@ from id3sql.growing.sampling import Sample
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import LEAF, MEAN, ROWS, VARIANCE
 from id3sql.model.tree import TreeModel
-from id3sql.queries.dialects import Cte, statement
+from id3sql.queries.dialects import Cte, Statement
 from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import winner_ctes
 from id3sql.tables.bins import Feature
@@ -56,7 +56,7 @@ def _level(table: TrainingTable, recipe: Recipe, model: TreeModel, places: np.nd
     return found
 
 
-def _statement(spec: Scoring, melt: list[Cte]) -> str:
+def _statement(spec: Scoring, melt: list[Cte]) -> Statement:
     spec = replace(spec, all_layouts=True)
     impurity = spec.impurity
     columns = ["node", "feature", "value", "step", "layout" if spec.has_cuts else "0 AS layout"]
@@ -75,7 +75,7 @@ def _statement(spec: Scoring, melt: list[Cte]) -> str:
         columns += ["split_info", "charged", f"avg(charged) OVER {spec.over()} AS average_gain"]
     if spec.pools:
         columns.append(f"n_rows < {spec.rules.min_rows:.0f} AS pooled")
-    return statement(winner_ctes(spec, melt), f"SELECT {', '.join(columns)}\nFROM winners")
+    return Statement(winner_ctes(spec, melt), f"SELECT {', '.join(columns)}\nFROM winners")
 
 
 def _adopt_features(table: TrainingTable, model: TreeModel) -> None:

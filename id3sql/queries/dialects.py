@@ -155,15 +155,35 @@ class Cte:
     comment: str
     select: Sequence[str]
     source: str  # What follows FROM, with any WHERE, GROUP BY or WINDOW on lines of their own.
-    hint: str = ""
 
-
-def statement(ctes: Sequence[Cte], final: str) -> str:
-    parts = []
-    for cte in ctes:
-        items = ", ".join(cte.select)
+    def body(self, source: str) -> str:
+        items = ", ".join(self.select)
         if len(items) > 90 or "\n" in items:
-            items = ",\n    ".join(item.replace("\n", "\n      ") for item in cte.select)
-        source = cte.source.replace("\n", "\n  ")
-        parts.append(f"-- {cte.comment}\n{cte.name} AS (\n  SELECT {cte.hint}{items}\n  FROM {source}\n)")
-    return "WITH\n" + ",\n".join(parts) + "\n" + final
+            items = ",\n    ".join(item.replace("\n", "\n      ") for item in self.select)
+        return f"  SELECT {items}\n  FROM {source}"
+
+
+@dataclass(frozen=True)
+class Statement:
+    ctes: Sequence[Cte]
+    final: str
+
+    @property
+    def text(self) -> str:
+        bodies = (cte.body(cte.source.replace("\n", "\n  ")) for cte in self.ctes)
+        parts = (
+            f"-- {cte.comment}\n{cte.name} AS (\n{body}\n)"
+            for cte, body in zip(self.ctes, bodies, strict=True)
+        )
+        return "WITH\n" + ",\n".join(parts) + "\n" + self.final
+
+    @property
+    def nested(self) -> str:
+        """For a chain, in which each CTE reads the one before: the same, written as subqueries.
+
+        Spark goes over the whole statement again for each CTE that it resolves, but not for each subquery.
+        """
+        name, body = self.ctes[0].name, self.ctes[0].body(self.ctes[0].source)
+        for cte in self.ctes[1:]:
+            name, body = cte.name, cte.body(cte.source.replace(name, f"({body}) AS {name}", 1))
+        return self.final.replace(f"FROM {name}", f"FROM ({body}) AS {name}", 1)

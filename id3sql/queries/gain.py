@@ -15,7 +15,7 @@ from id3sql.growing.rules import rules_for
 from id3sql.model.conditions import show
 from id3sql.model.nodes import MEAN
 from id3sql.queries import literals
-from id3sql.queries.dialects import Cte, Dialect, dialect_named, double, statement
+from id3sql.queries.dialects import Cte, Dialect, Statement, dialect_named, double
 from id3sql.queries.predicates import SqlColumn, own_columns, path_predicates
 from id3sql.queries.score import score_ctes
 from id3sql.queries.scoring import Scoring
@@ -34,7 +34,7 @@ _INFINITY = "CAST('inf' AS DOUBLE)"
 
 def gain_query(model: TreeModel, node_id: int, table: str, dialect: str) -> str:
     spec = scoring_for(model, dialect)
-    body = statement(gain_ctes(model, spec, node_id, table), gain_table(spec))
+    body = Statement(gain_ctes(model, spec, node_id, table), gain_table(spec)).text
     return literals.finished(f"{_heading(model, spec, node_id)}\n{body}")
 
 

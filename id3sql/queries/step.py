@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from id3sql.growing.bundles import Bundles
-from id3sql.queries.dialects import Cte, statement
+from id3sql.queries.dialects import Cte, Statement
 from id3sql.queries.score import score_ctes
 from id3sql.queries.scoring import Scoring
 
@@ -119,7 +119,7 @@ def winner_ctes(spec: Scoring, melt: list[Cte]) -> list[Cte]:
     ]
 
 
-def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
+def choose_statement(spec: Scoring, melt: list[Cte]) -> Statement:
     """The values of each node's best feature; of a node with no split, one row for its totals."""
     columns = ["node", "winner IS NOT NULL AS splits", "feature", "value", "chosen", spec.impurity, "gain"]
     columns += ["goes_right"] if spec.has_cuts else []
@@ -128,14 +128,14 @@ def choose_statement(spec: Scoring, melt: list[Cte]) -> str:
         *spec.carried,
         *([] if spec.rules.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]),
     ]
-    return statement(
+    return Statement(
         winner_ctes(spec, melt),
         f"SELECT {', '.join(columns)}\nFROM winners\n"
         "WHERE priority = winner OR (winner IS NULL AND priority = 0 AND chosen)",
     )
 
 
-def rank_statement(spec: Scoring, melt: list[Cte]) -> str:
+def rank_statement(spec: Scoring, melt: list[Cte]) -> Statement:
     """Every measure of every feature at each node."""
     impurity = spec.impurity
     measures = {
@@ -151,15 +151,15 @@ def rank_statement(spec: Scoring, melt: list[Cte]) -> str:
     ]
     columns.append("coalesce(gain / nullif(split_info, 0), 0) AS gain_ratio")
     select = ",\n  ".join(columns)
-    return statement([*melt, *score_ctes(spec)], f"SELECT {select}\nFROM scored\nWHERE chosen")
+    return Statement([*melt, *score_ctes(spec)], f"SELECT {select}\nFROM scored\nWHERE chosen")
 
 
-def melt_counts_statement(table: str, floats: list[bool]) -> str:
+def melt_counts_statement(table: str, floats: list[bool]) -> Statement:
     """For DuckDB, over raw columns c0, c1 ..., the last being the label. `floats` marks those with NaN."""
     *cells, label = (f"nullif(c{place}, 'NaN')" if nan else f"c{place}" for place, nan in enumerate(floats))
     values = ", ".join(f"CAST({cell} AS VARCHAR)" for cell in cells)
     select = [f"{label} AS label", f"unnest(range({len(cells)})) AS feature", f"unnest([{values}]) AS value"]
-    return statement(
+    return Statement(
         [Cte("melted", "Melt: a row for each cell", select, f"{table}\nWHERE {label} IS NOT NULL")],
         "SELECT label, feature, value, count(*) AS count FROM melted\n"
         "GROUP BY ALL ORDER BY feature, value, label",

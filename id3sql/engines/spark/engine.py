@@ -18,7 +18,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from id3sql.engines.base import SMALL_CELLS, Blocks, Engine, Statement, Step, run_steps
+from id3sql.engines.base import SMALL_CELLS, Blocks, Build, Engine, Step, run_steps
 from id3sql.engines.embedded import EmbeddedEngine
 from id3sql.engines.spark import parcels
 from id3sql.engines.spark.packing import Packing
@@ -126,21 +126,21 @@ class SparkEngine(Engine):
         merged = self.collect(Blocks(gathered, (parcels.unwrap, functools.partial(parcels.merge_any, merge))))
         return merged[0] if merged else None
 
-    def query(self, batches: Blocks, schema: pa.Schema, statement: Statement, purpose: str) -> pa.Table:
+    def query(self, batches: Blocks, schema: pa.Schema, build: Build, purpose: str) -> pa.Table:
         if self._on_driver and self.queries and self.hands_over:
             self.notes[:] = [_HANDED_OVER]
-            return self._on_driver.query(batches, schema, statement, purpose)
+            return self._on_driver.query(batches, schema, build, purpose)
         if self._on_driver:
             table = pa.Table.from_batches(run_steps(batches.steps, batches.stored), schema)
             # One partition needs no shuffle.
             frame, n_partitions = upload(self.session, table).coalesce(1), 0
         else:
             frame, n_partitions = self._mapped(batches, iter, schema_text(schema)), self.slots
-        sql = statement(SPARK, self._name, n_partitions)
+        statement = build(SPARK, self._name, n_partitions)
         frame.createOrReplaceTempView(self._name)
         try:
-            with self.logged(sql.replace(self._name, "open_rows"), purpose):
-                return download(self.session.sql(sql))
+            with self.logged(statement.text.replace(self._name, "open_rows"), purpose):
+                return download(self.session.sql(statement.nested))
         finally:
             self.session.catalog.dropTempView(self._name)
 

@@ -24,7 +24,7 @@ def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0
     for item in items:
         if item is None:
             continue
-        content = pa.py_buffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+        content = _frozen(item)
         address, parcel = np.int32(address_of(item)), secrets.randbits(63)
         for first in range(0, len(content), _BATCH_BYTES):
             part = content[first : first + _BATCH_BYTES]
@@ -50,9 +50,17 @@ def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
             contents[parcel][starts[first] : starts[first] + len(run)] = run
             received[parcel] += len(run)
             if received[parcel] == sizes[first]:
-                yield pickle.loads(contents.pop(parcel).data)
+                yield pickle.load(pa.CompressedInputStream(pa.BufferReader(contents.pop(parcel)), "lz4"))
     if contents:
         raise RuntimeError("Spark delivered only part of a block of rows.")
+
+
+def _frozen(item: Any) -> pa.Buffer:
+    """Gaps, small integers and repeated numbers are quicker to compress than to move."""
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, "lz4") as stream:
+        pickle.dump(item, stream, pickle.HIGHEST_PROTOCOL)
+    return sink.getvalue()
 
 
 def bytes_of(cells: pa.Array) -> np.ndarray:
