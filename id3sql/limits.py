@@ -5,3 +5,4 @@ MAX_CLASSES = 1_000
 MAX_CATEGORIES = 1_000_000
 MAX_NODES = 20_000_000
 MAX_BINS = 65_535
+MAX_TARGET = 1e120  # Of a regression label, whose squares are summed.

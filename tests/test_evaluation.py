@@ -131,3 +131,10 @@ def test_random_state_changes_the_folds():
         for seed in (0, 0, 1)
     ]
     assert scores[0] == scores[1] != scores[2]
+
+
+def test_a_test_half_with_the_same_class_counts_and_score_is_not_taken_for_the_training_table():
+    train = pd.DataFrame({"x": list("aabbcc"), "y": [0, 0, 1, 1, 1, 1]})
+    model = id3sql.fit(train, "y")
+    assert model.evaluate(train).scope == "training"
+    assert model.evaluate(train.assign(x=list("aabccc"))).scope == "given"

@@ -3,6 +3,7 @@
 import datetime
 import zlib
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from comparing import assert_same_evaluations, assert_same_trees
@@ -10,6 +11,8 @@ from generators import CLASSIFICATION_OPTIONS, REGRESSION_OPTIONS, as_copies, ra
 from reference import Learner, stop_of
 
 import id3sql
+from id3sql.display.queries import queries_text
+from id3sql.growing.bundles import plan_bundles
 
 GROWING = {
     **CLASSIFICATION_OPTIONS,
@@ -161,11 +164,34 @@ def test_a_table_beyond_the_sample_gives_one_tree_in_any_order_and_when_it_spill
     assert_same_trees(model, id3sql.fit(shuffled(table), "y", memory_limit="900KB", **options))
 
 
-@pytest.mark.parametrize("n_classes", [0, 3])
-def test_bundled_features_give_the_same_tree(monkeypatch, n_classes):
+@pytest.mark.parametrize(("n_classes", "weights"), [(0, None), (3, "whole"), (3, None)])
+def test_bundled_features_give_the_same_tree(monkeypatch, n_classes, weights):
     monkeypatch.setattr("id3sql.growing.bundles._FROM_CELLS", 0)
-    table = random_table(4, 30_000, n_classes, kinds=["text", "boolean", "integer"] * 3, weights="whole")
-    options = {"weight": "w", "max_depth": 3, "task": "classification" if n_classes else "regression"}
+    monkeypatch.setattr("id3sql.growing.feeding._BUNDLES_A_ROW", 2)
+    table = random_table(4, 30_000, n_classes, kinds=["text", "boolean", "integer"] * 3, weights=weights)
+    options = {
+        "weight": weights and "w",
+        "max_depth": 3,
+        "task": "classification" if n_classes else "regression",
+    }
     model = id3sql.fit(table, "y", strategy="sql", **options)
     assert "bundle_counts" in model.queries[0].sql
     assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))
+    key = queries_text(model).partition("Statement 1")[0]
+    assert "cells" in key
+    assert "its node drew" not in key
+
+
+def test_a_bundled_cell_may_need_more_than_32_bits():
+    bundles = plan_bundles([300, 300], n_rows=10**7, n_tallies=10**7)
+    cells = bundles.cells(np.array([[7, 299]], np.uint16), np.array([10**7 - 1]))
+    assert cells.tolist() == [[(10**7 - 1) * 600 + 7], [(10**7 - 1) * 600 + 300 + 299]]
+
+
+@pytest.mark.parametrize("weights", [None, "fractional"])
+@pytest.mark.parametrize("algorithm", ["cart", "c45"])
+def test_histograms_taken_by_subtraction_give_the_same_tree(algorithm, weights):
+    table = random_table(6, 40_000, 3, kinds=["text", "float", "date", "boolean"] * 2, weights=weights)
+    options = {"algorithm": algorithm, "weight": weights and "w", "max_depth": 7, "prune": "none"}
+    by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
+    assert_same_trees(by_sql, by_kernel)

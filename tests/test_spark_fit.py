@@ -82,6 +82,15 @@ def test_spark_equals_duckdb(spark, tmp_path, name):
     )
 
 
+@pytest.mark.parametrize("n_classes", [3, pytest.param(0, marks=pytest.mark.slow)])
+def test_the_melt_of_a_large_table_gives_the_same_tree(spark, tmp_path, n_classes):
+    table = random_table(2, 100_000, n_classes, kinds=["text", "float", "integer"] * 14)
+    options = {"task": "classification" if n_classes else "regression", "max_depth": 2}
+    model = id3sql.fit(to_spark(spark, table, tmp_path), "y", strategy="sql", **options)
+    assert "bundle_counts" in model.queries[0].sql
+    assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))
+
+
 @pytest.mark.parametrize("n_partitions", [1, pytest.param(5, marks=pytest.mark.slow)])
 def test_partitioning_changes_neither_tree_nor_folds(spark, tmp_path, distributed, n_partitions):
     table, options = random_table(1, 3000, 3), {"algorithm": "cart", "cv": 2, "max_bins": 8}

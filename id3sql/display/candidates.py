@@ -11,8 +11,8 @@ from id3sql.display.wording import MOST_VALUES
 from id3sql.growing.sql_step import Answer
 from id3sql.model.conditions import Condition
 from id3sql.model.tree import TreeModel
-from id3sql.tables.bins import threshold_bits
 from id3sql.tables.columns import to_python
+from id3sql.tables.thresholds import threshold_bits
 
 
 class Branch(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from id3sql.display.document import Block, Code, Heading, Lines, Table, as_text, facts
@@ -69,18 +70,22 @@ def _key(model: Model) -> list[Block]:
 
 
 def _open_rows(model: Model) -> list[tuple[str, str]]:
-    columns = [("node", "the row's node, numbered from 0 among those that the statement splits")]
-    if model.classes:
-        columns.append(("label", "the number of its class"))
-    else:
-        columns.append(("target", f"its {model.label.name}"))
-        columns.append(("centre", "its node's mean, which is subtracted to keep the sums precise"))
-    if "sum(weight)" in model.queries[0].sql:
-        columns.append(("weight", "how many rows it counts as"))
-    if "features" in model.queries[0].sql.partition("counts AS")[0]:
-        columns.append(("features", "an array of the features that its node drew"))
-        return [*columns, ("codes", "an array with the code of its value in each of those")]
-    return [*columns, ("codes", "an array with the code of its value in each feature")]
+    """The columns that any statement's melt reads. They differ between the levels of a large table."""
+    meanings = {
+        "node": "the row's node, numbered from 0 among those that the statement splits",
+        "label": "the number of its class",
+        "target": f"its {model.label.name}",
+        "centre": "its node's mean, which is subtracted to keep the sums precise",
+        "weight": "how many rows it counts as",
+        "features": "an array of the features that its node drew",
+        "codes": "an array with the code of its value in each "
+        + ("of those" if model.is_forest else "feature"),
+        "cells": "at a level of many rows, an array of numbers, each made of a node, "
+        "a class and the codes of a few features; the statement counts them, then takes them apart",
+    }
+    melts = {query.sql.partition("melted AS (")[2].partition("\n)")[0] for query in model.queries}
+    read = set(re.findall(r"\w+", " ".join(melts)))
+    return [(name, meaning) for name, meaning in meanings.items() if name in read]
 
 
 def _codes(feature: Feature) -> str:

@@ -11,7 +11,8 @@ from id3sql.compiling import compilable
 from id3sql.growing.rules import Rules
 from id3sql.growing.subspace import next_key
 from id3sql.model.nodes import LEAF, NONE_SEEN, Nodes
-from id3sql.tables.bins import Feature, threshold_bits
+from id3sql.tables.bins import Feature
+from id3sql.tables.thresholds import threshold_bits
 
 # The columns of `Draft.links`. FIRST_ROW is the kernel's alone.
 (FEATURE, FIRST_CHILD, N_CHILDREN, LOW, HIGH, MISSING, POOLED, CODE_START, CODE_COUNT) = range(9)

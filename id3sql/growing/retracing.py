@@ -79,7 +79,7 @@ def _statement(spec: Scoring, melt: list[Cte]) -> Statement:
 
 
 def _adopt_features(table: TrainingTable, model: TreeModel) -> None:
-    """Encode by the model's own bins and column order, which the same rows may not give on another engine."""
+    """Encode by the model's own bins and column order, since this table may list its columns differently."""
     coding = table.coding
     if coding.n_rows != model.summary.n_rows:
         raise _other_table(f"it has {coding.n_rows:,} labelled rows, not {model.summary.n_rows:,}")

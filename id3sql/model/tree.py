@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from id3sql.display.work import WorkedSteps
 
+_FEW_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class TreeNode:
@@ -154,8 +156,15 @@ class TreeModel(Model):
         if same_size and np.allclose(
             [*totals, found.score], [*self.nodes.stats[0], self.training_score], rtol=1e-7, atol=slack + 1e-8
         ):
-            return replace(found, scope="training")
+            # Two halves of a small or easy table can agree in all of that, but hardly in every leaf.
+            may_coincide = self.classes and not scale and (found.n_rows < _FEW_ROWS or found.score == 1)
+            if not may_coincide or self._fills_leaves_alike(data):
+                return replace(found, scope="training")
         return found
+
+    def _fills_leaves_alike(self, data: Any) -> bool:
+        leaves = self.nodes.feature == LEAF
+        return np.array_equal(self.sums_by_node(data)[leaves, :-1], self.nodes.stats[leaves])
 
     def sums_by_node(self, data: Any) -> np.ndarray:
         """For a labelled table, `sum_by_node` of the rows that stop at each node, about the root's value."""

@@ -24,7 +24,7 @@ def squares_of(spec: Scoring, side: str) -> str:
     return f"({long_sum([f'power({side}_{name}, 2)' for name in names])}) / {side}_rows"
 
 
-def lift_of(spec: Scoring, side: str) -> str:
+def chi2_term_of(spec: Scoring, side: str) -> str:
     """A branch's term of chi-square, over its rows."""
     terms = [
         f"CASE WHEN all_{each} > 0 THEN power({side}_{each}, 2) / all_{each} ELSE 0 END"

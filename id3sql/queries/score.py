@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from id3sql.growing.rules import FEW_VALUES, MEAN_STEPS, SURPRISE
 from id3sql.queries.dialects import Cte, double, long_sum
-from id3sql.queries.formulas import impurity_of, lift_of, squares_of
+from id3sql.queries.formulas import chi2_term_of, impurity_of, squares_of
 from id3sql.queries.scoring import Scoring, is_many_valued
 
 RUNNING = "ROWS UNBOUNDED PRECEDING"
@@ -188,7 +188,7 @@ def _gains(spec: Scoring, source: str) -> list[Cte]:
         select.append(f"{split_info} AS split_info")
     if spec.all_measures and spec.rules.n_classes:
         select.append(f"gini - {weighted_mean(lambda side: sides[side] + 'gini')} AS gini_gain")
-        select.append(f"all_rows * ({weighted_mean(lambda side: lift_of(spec, side))} - 1) AS chi2")
+        select.append(f"all_rows * ({weighted_mean(lambda side: chi2_term_of(spec, side))} - 1) AS chi2")
     window = f"\nWINDOW f AS {spec.over('feature')}" if spec.has_branch_per_value else ""
     comment = f"Conditional {spec.impurity}: the branches' mean, weighted by their rows"
     ctes.append(Cte("conditional", comment, select, "impurities" + window))

@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from id3sql.errors import Id3SqlError, source_changed
 from id3sql.limits import MAX_CATEGORIES, MAX_CLASSES
 from id3sql.options import Options
-from id3sql.tables.bins import Feature, code_type, edge_values, encode_columns, equal_frequency_cuts
+from id3sql.tables.bins import Feature, code_type, encode_columns
 from id3sql.tables.columns import NUMBER_TYPES, Categories, Column, is_missing, to_numpy
 from id3sql.tables.layout import Block, Layout
-from id3sql.tables.profile import ColumnProfile, Profile, numbers_rows
+from id3sql.tables.profile import ColumnProfile, Profile, is_row_number
+from id3sql.tables.thresholds import edge_values, equal_frequency_cuts
 
 _NEARLY_ALL = 0.95
 # Weights are multiples of this, so that their sums are exact in any order.
@@ -132,7 +133,7 @@ def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
 
 def _identifier(column: Column, seen: ColumnProfile, whole_weights: bool) -> str:
     """Why a column is an identifier, or nothing."""
-    if column.type != "text" and not numbers_rows(column):
+    if column.type != "text" and not is_row_number(column):
         return ""
     values = seen.distinct.values()
     if values is None:

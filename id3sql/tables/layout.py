@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from id3sql.errors import Id3SqlError
-from id3sql.limits import MAX_COLUMNS
+from id3sql.limits import MAX_COLUMNS, MAX_TARGET
 from id3sql.options import Options
 from id3sql.tables.columns import (
     NUMBER_TYPES,
@@ -91,9 +91,9 @@ def labelled_blocks(layout: Layout, scanned: Iterable[list[Cells]]) -> Iterator[
             kept &= weight > 0
         if isinstance(label, np.ndarray):
             label = as_floats(label)
-            if np.abs(label[kept]).max(initial=0) > 1e120:
+            if np.abs(label[kept]).max(initial=0) > MAX_TARGET:
                 raise Id3SqlError(
-                    f"The label {layout.label.name!r} has an infinite value, or one beyond 1e120. "
+                    f"The label {layout.label.name!r} has an infinite value, or one beyond {MAX_TARGET:g}. "
                     "Remove those rows or rescale the column."
                 )
         if not kept.all():

@@ -15,7 +15,7 @@ from id3sql.limits import MAX_CATEGORIES
 from id3sql.tables.columns import Categories, Cells, Column, is_missing, to_arrow
 from id3sql.tables.hashing import hash_rows
 from id3sql.tables.layout import Block, Layout
-from id3sql.tables.sample import Sample
+from id3sql.tables.sample import ThresholdSample
 
 _ROW_NUMBER_NAME = re.compile(
     r"(?i:^(|#|no\.?|key|idx|index|_c0|column0|unnamed: ?0|row[ _.-]?(id|no|num|number)?)$"
@@ -99,11 +99,13 @@ class Profile:
     def __init__(self, layout: Layout, max_bins: int) -> None:
         self.numeric = [place for place, column in enumerate(layout.features) if not column.categorical]
         self.columns = [
-            ColumnProfile(Distinct(MAX_CATEGORIES if each.categorical or numbers_rows(each) else max_bins))
+            ColumnProfile(Distinct(MAX_CATEGORIES if each.categorical or is_row_number(each) else max_bins))
             for each in layout.features
         ]
         self.classes = Distinct(MAX_CATEGORIES)
-        self.sample = Sample(max(10_000, min(max_bins**2, _SAMPLE_CELLS // max(len(self.numeric), 1))))
+        self.sample = ThresholdSample(
+            max(10_000, min(max_bins**2, _SAMPLE_CELLS // max(len(self.numeric), 1)))
+        )
         self.n_rows = self.n_unlabelled = self.n_fractional = 0
         self.weight = 0.0
         self.weight_norm = 0.0  # The root of the sum of squares, which itself could underflow.
@@ -143,7 +145,7 @@ class Profile:
         return self
 
 
-def numbers_rows(column: Column) -> bool:
+def is_row_number(column: Column) -> bool:
     """Whether a column's type and name are those of a row number."""
     return column.type == "integer" and _ROW_NUMBER_NAME.search(column.name.strip()) is not None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 
-class Sample:
+class ThresholdSample:
     """The rows with the `size` smallest distinct hashes: their hashes, weights and numeric columns."""
 
     def __init__(self, size: int) -> None:
