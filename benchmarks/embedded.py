@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 from benchmarks import tables as t
-from benchmarks.measuring import Case, cart, forest, measure, report, wanted
+from benchmarks.measuring import cart, forest, measure, report, wanted
 from benchmarks.peers import CONTENDERS
 
 TARGETS = {"scikit-learn": (3, 10), "YDF": (3, 10), "LightGBM": (1, 2)}
@@ -24,7 +24,7 @@ CASES = [
 
 def run(contender, case):
     fit = CONTENDERS[contender]
-    fit(Case(case.table, {**case.options, "max_depth": 3}), case.table.warm_up.path)
+    fit(case.shallow, case.table.warm_up.path)
     score, seconds, peaks = measure(lambda: fit(case, case.table.path), most_runs=3)
     return seconds, float(score(case.table.test.path)), peaks
 
@@ -38,13 +38,17 @@ if __name__ == "__main__":
     for case in CASES:
         peers = [peer for peer in TARGETS if peer != "LightGBM" or (case.table.classes == 2 and case.depth)]
         peers = [peer for peer in peers if wanted("embedded", case, case.table, peer)]
-        if peers and case.table.path:
-            seconds, score, peaks = alone(run, "id3sql", case)
-        for peer in peers:
+        ours = {}
+        for peer in peers if peers and case.table.path else []:
+            # YDF has no Gini.
+            alike = case.but(criterion="entropy") if peer == "YDF" and case.table.classes else case
+            if str(alike) not in ours:
+                ours[str(alike)] = alone(run, "id3sql", alike)
+            seconds, score, peaks = ours[str(alike)]
             peer_seconds, peer_score, peer_peaks = alone(run, peer, case)
             report(
                 suite="embedded",
-                work=case,
+                work=alike,
                 table=case.table,
                 peer=peer,
                 must=TARGETS[peer][0],

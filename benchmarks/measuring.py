@@ -7,7 +7,7 @@ import statistics
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import psutil
 
@@ -39,6 +39,14 @@ class Case:
             "criterion", "gini" if self.is_forest or "algorithm" in self.options else "entropy"
         )
 
+    @property
+    def shallow(self):
+        """For warming up."""
+        return self.but(max_depth=3)
+
+    def but(self, **options):
+        return replace(self, options={**self.options, **options})
+
     def __str__(self):
         options = self.options
         kind = (
@@ -46,7 +54,7 @@ class Case:
             if "task" in options
             else {"id3": "ID3", "c45": "C4.5", "cart": "CART"}[options.get("algorithm", "id3")]
         )
-        named = ("strategy", "task_memory", "memory_limit", "prune")
+        named = ("criterion", "strategy", "task_memory", "memory_limit", "prune")
         parts = [
             f"{options['n_estimators']} trees" if self.is_forest else kind,
             f"depth {self.depth or 'unlimited'}",

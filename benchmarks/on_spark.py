@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 from pyspark.sql import SparkSession
 
@@ -28,7 +29,7 @@ GROUPS = [
     [cart(t.TEXT_1M, 12, 4, 10)],
     [cart(t.MIXED_4M, 10, 4, 10)],
     [cart(t.REGRESSION_4M, 8, 4, 10)],
-    *([cart(table, 8, 4, 10)] for table in t.SHAPES),
+    *([cart(replace(table, rows=t.MILLION), 8, 4, 10)] for table in t.SHAPES),
     [Case(t.Table(200_000, 10, 10), {"algorithm": "cart"})],
     [SMALL],
     [FOREST, forest(t.MIXED_1M, 10, 2, task_memory="20MB")],
@@ -36,7 +37,8 @@ GROUPS = [
 CONNECT_GROUPS = [[cart(t.MIXED_4M, 10, 4, 10)], [SMALL]]
 
 
-def start(connect=False, memory="8g"):
+def start(connect=False, memory="12g", reserve=True):
+    """With `reserve` the JVM takes all its heap at once, so that whoever runs first does not pay for it."""
     os.environ["PYSPARK_PYTHON"] = sys.executable
     builder = SparkSession.builder.remote("local[*]") if connect else SparkSession.builder.master("local[*]")
     settings = {
@@ -45,6 +47,8 @@ def start(connect=False, memory="8g"):
         "ui.showConsoleProgress": "false",
         "log.level": "ERROR",
     }
+    if reserve:
+        settings["driver.extraJavaOptions"] = f"-Xms{memory} -XX:+AlwaysPreTouch -XX:+UseTransparentHugePages"
     for name, value in settings.items():
         builder = builder.config(f"spark.{name}", value)
     return builder.getOrCreate()
@@ -57,8 +61,7 @@ def consume(frame, *columns):
 def compare_fits(spark, group, suite):
     table = group[0].table
     train, test, warm_up = (spark.read.parquet(each.path) for each in (table, table.test, table.warm_up))
-    shallow = Case(table, {**group[0].options, "max_depth": 3})
-    mllib.fit(shallow, warm_up)
+    measure(lambda: mllib.fit(group[0].shallow, warm_up))
     theirs, peer_seconds, peer_peaks = measure(lambda: mllib.fit(group[0], train), most_runs=7)
     peer_score = mllib.score(group[0], theirs, test)
     # ID3 is unpruned and branches more widely, so for it the training rows are compared too.
@@ -66,7 +69,7 @@ def compare_fits(spark, group, suite):
     peer_training = mllib.score(group[0], theirs, train) if with_training else None
     scan_seconds = measure(lambda: consume(train, "*"), most_runs=1)[1]
     for case in group:
-        Case(table, {**case.options, "max_depth": 3}).fit(warm_up)
+        measure(lambda case=case: case.shallow.fit(warm_up))
         ours, seconds, peaks = measure(lambda case=case: case.fit(train), most_runs=7)
         training = ours.training_score if with_training else None
         report(
@@ -105,7 +108,7 @@ def compare_uses(case, ours, theirs, table, warm_up, suite):
     timings = {}
     for name, use, peer_use, must, aim in uses:
         for call in {use, peer_use} - set(timings):
-            call(warm_up)
+            measure(lambda call=call: call(warm_up), most_runs=3)
             timings[call] = measure(lambda call=call: call(table), most_runs=3)[1]
         report(
             suite=f"{suite}-use",
@@ -152,7 +155,7 @@ def compare_others(spark):
     for work, calls in pairs.items():
         if wanted("spark", work):
             for call in calls:
-                call(warm_up)
+                measure(lambda call=call: call(warm_up), most_runs=3)
             seconds, peer_seconds = (measure(lambda call=call: call(table))[1] for call in calls)
             report(
                 suite="spark-use",

@@ -38,6 +38,11 @@ def quality(predicted, actual, classes):
     )
 
 
+def n_candidates(case):
+    """The features that a node of a forest tries."""
+    return math.ceil(math.sqrt(case.table.text + case.table.numeric))
+
+
 def scikit_learn(case, path):
     """Categories go in as their codes, which is several times faster than one-hot columns."""
     from sklearn import ensemble, tree
@@ -51,7 +56,9 @@ def scikit_learn(case, path):
 
     frame = read(path)
     if case.is_forest:
-        model = ensemble.RandomForestClassifier(case.options["n_estimators"], max_depth=case.depth, n_jobs=-1)
+        model = ensemble.RandomForestClassifier(
+            case.options["n_estimators"], max_depth=case.depth, max_features=n_candidates(case), n_jobs=-1
+        )
     elif case.table.classes:
         model = tree.DecisionTreeClassifier(criterion=case.criterion, max_depth=case.depth)
     else:
@@ -84,13 +91,13 @@ def ydf(case, path):
         "include_all_columns": True,
         "max_depth": case.depth + 1 if case.depth else -1,  # YDF counts the root.
         "min_examples": 1,
-        "discretize_numerical_columns": case.depth
-        is not None,  # Bins are its faster way, but for deep trees.
+        "discretize_numerical_columns": bool(case.depth),  # Bins are its faster way, but for deep trees.
         "num_threads": os.cpu_count(),
     }
     if case.is_forest:
         learner = ydf.RandomForestLearner(
             num_trees=case.options["n_estimators"],
+            num_candidate_attributes=n_candidates(case) - 1,  # YDF tries one more than it is told to.
             winner_take_all=False,
             compute_oob_performances=False,
             **settings,
@@ -115,7 +122,7 @@ def lightgbm(case, path):
     settings = {"objective": "l2", "learning_rate": 1, "max_depth": case.depth, "num_leaves": 2**case.depth}
     settings |= {"min_data_in_leaf": 1, "verbose": -1, "force_row_wise": True}
     if case.is_forest:
-        share = math.ceil(math.sqrt(features.shape[1])) / features.shape[1]
+        share = n_candidates(case) / features.shape[1]
         settings |= {
             "boosting": "rf",
             "bagging_fraction": 0.632,

@@ -16,6 +16,7 @@ SERIES = {
         cart(t.Table(2 * t.MILLION, 10, 10, many_values=100_000), 5),
     ],
     "embedded": [
+        *(Case(table, {"max_depth": 5}) for table in (t.TEXT_10M, TEXT_100M)),
         *(Case(table, {"max_depth": 5, "memory_limit": "600MB"}) for table in (t.TEXT_10M, TEXT_100M)),
         *WIDE,
         *(cart(t.MIXED_1M, depth) for depth in (3, 30)),
@@ -25,10 +26,8 @@ SERIES = {
 
 
 def run(engine, case):
-    read = on_spark.start(memory="4g").read.parquet if engine == "Spark" else str
-    case.fit(read(case.table.warm_up.path)) if case.table.rows > t.MILLION else case.fit(
-        read(t.MIXED_1M.warm_up.path)
-    )
+    read = on_spark.start(memory="4g", reserve=False).read.parquet if engine == "Spark" else str
+    case.fit(read((case.table if case.table.rows > t.MILLION else t.MIXED_1M).warm_up.path))
     model, seconds, peaks = measure(lambda: case.fit(read(case.table.path)), most_runs=2)
     return seconds, peaks, sum(map(len, model.nodes_by_tree))
 
