@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import id3sql
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -37,6 +39,12 @@ def named(pages):
 @named([page for page in PAGES if examples(page) and not needs_spark(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
     run(page, tmp_path, monkeypatch)
+
+
+def test_the_readme_quotes_the_query_that_its_example_prints():
+    quoted = re.search(r"```sql\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)[1]
+    query = id3sql.fit(ROOT / "sample_data" / "weather-numeric.csv", "play").gain_query(0, "weather")
+    assert [part for part in quoted.split("  ...\n") if part not in query] == []
 
 
 @pytest.mark.slow
