@@ -178,3 +178,10 @@ def test_a_collation_does_not_merge_values(spark, distributed):
     model = id3sql.fit(rows, "y")
     assert outline(model) == {"x = A": 1, "x = a": 0}
     assert model.predict(rows).where("prediction != y").count() == 0
+
+
+@pytest.mark.parametrize("cell", ["FE", "FF", "61E9"])
+def test_latin_1_bytes_are_refused_rather_than_read_as_missing(spark, distributed, cell):
+    rows = spark.range(100).selectExpr(f"IF(id % 2 = 0, STRING(X'{cell}'), NULL) AS x", "id % 2 AS y")
+    with pytest.raises(id3sql.Id3SqlError, match="not UTF-8"):
+        id3sql.fit(rows, "y")

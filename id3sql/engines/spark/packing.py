@@ -52,7 +52,7 @@ class Packing:
             ]
             selected.append(numbers[0] if self.for_pandas else f"array({', '.join(numbers)})")
         if self.texts:
-            texts = ", ".join(f"coalesce({cells[place]}, STRING(X'{NULL:X}'))" for place in self.texts)
+            texts = ", ".join(f"coalesce({cells[place]}, STRING(X'{NULL.hex()}'))" for place in self.texts)
             selected.append(f"BINARY(concat_ws(STRING(X'{END:X}'), {texts}, ''))")
         if len(cells) > _MOST_FUSED:
             selected[0] = SPARK.large_expression.format(column=cells[0], expression=selected[0])

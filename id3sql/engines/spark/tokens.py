@@ -10,8 +10,9 @@ from id3sql.engines.spark.parcels import bytes_of
 from id3sql.errors import Id3SqlError
 from id3sql.tables.columns import Categories, to_arrow
 
-# Neither byte occurs in UTF-8. One ends each cell, and the other stands for NULL.
-END, NULL = 0xFF, 0xFE
+# None of these bytes occurs in UTF-8. END ends each cell. NULL has two, since one is a letter in Latin-1.
+END, NULL = 0xFF, b"\xfe\xc0"
+_NULL_CELL = np.uint64(int.from_bytes(NULL + bytes([END]), "little"))
 _COMPILE_FROM_CELLS = 20_000
 _HASH, _START, _STOP, _COLUMN, _INDEX = range(5)
 _ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
@@ -90,7 +91,7 @@ def _split(
             if not table[slot]:
                 n_entries += 1
                 table[slot], entry = n_entries, entries[n_entries]
-                is_null = words[start] & np.uint64(0xFFFF) == (END << 8 | NULL)
+                is_null = words[start] & np.uint64(0xFFFFFF) == _NULL_CELL
                 counts[column] += np.uint64(not is_null)
                 entry[_HASH], entry[_START], entry[_STOP], entry[_COLUMN] = hashed, start, place, column
                 entry[_INDEX] = counts[column] * np.uint64(not is_null)
