@@ -12,6 +12,7 @@ from id3sql.cli import flags
 from id3sql.cli.console import check_output, emit, json_text
 from id3sql.cli.flags import Command, given
 from id3sql.errors import Id3SqlError
+from id3sql.queries.dialects import DIALECTS
 
 _FORMAT_BY_ENDING = {".svg": "svg", ".html": "html", ".htm": "html", ".dot": "dot", ".gv": "dot"}
 _OUT = flags.general("-o", "--out", metavar="PATH", help="Write to this file.")
@@ -49,7 +50,7 @@ def show(model_path: str, format: str | None, out: str | None, as_json: bool) ->
 @click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
 @flags.general("--table", metavar="NAME", help="The table that the query reads.")
-@flags.general("--dialect", type=click.Choice(["spark", "duckdb", "postgres", "sqlite"]), help="Whose SQL.")
+@flags.general("--dialect", type=click.Choice(list(DIALECTS)), help="Whose SQL.")
 @flags.general("--expression", is_flag=True, help="Print the bare expression, without SELECT and FROM.")
 @_OUT
 @flags.PREDICTION

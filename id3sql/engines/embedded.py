@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
 import pickle
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +15,7 @@ import pyarrow as pa
 
 from id3sql.engines.base import Blocks, Build, Engine, run_steps
 from id3sql.errors import Id3SqlError
+from id3sql.machine import connect_duckdb, physical_memory
 from id3sql.queries.dialects import DUCKDB
 from id3sql.tables.columns import Column
 from id3sql.tables.sources import LocalSource, batch_cells
@@ -82,7 +80,7 @@ class EmbeddedEngine(Engine):
 
     def __init__(self, memory_limit: int | None = None) -> None:
         super().__init__()
-        self.memory_limit = memory_limit or _physical_memory() // 2
+        self.memory_limit = memory_limit or physical_memory() // 2
         self.allowance = self.memory_limit // 3
         self.most_task_memory = self.memory_limit // (3 * self.slots)
         self.lock = threading.Lock()
@@ -147,19 +145,13 @@ class EmbeddedEngine(Engine):
 
     @functools.cached_property
     def _database(self) -> Any:
-        import duckdb
-
-        settings: dict[str, Any] = {
-            "threads": self.slots,
-            "memory_limit": f"{max(self.memory_limit // 3, _LEAST_FOR_DUCKDB)}B",
-            "temp_directory": self.spill_folder,
-            "preserve_insertion_order": False,
-            "autoinstall_known_extensions": False,
-        }
-        database = self.cleanup.enter_context(duckdb.connect(config=settings))
-        with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets; it is off there.
-            database.execute("SET enable_progress_bar = false")
-        return database
+        database = connect_duckdb(
+            threads=self.slots,
+            memory_limit=f"{max(self.memory_limit // 3, _LEAST_FOR_DUCKDB)}B",
+            temp_directory=self.spill_folder,
+            preserve_insertion_order=False,
+        )
+        return self.cleanup.enter_context(database)
 
     def _run(self, blocks: Blocks, take: Callable[[Any], None]) -> None:
         def work(partition: Iterable[Any]) -> None:
@@ -207,9 +199,3 @@ class _Stream:
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.reader.__arrow_c_stream__(requested_schema)
-
-
-def _physical_memory() -> int:
-    with contextlib.suppress(AttributeError):  # Windows has no sysconf.
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return 8 * 2**30

@@ -5,17 +5,16 @@ from __future__ import annotations
 import codecs
 import glob
 import os
-from contextlib import suppress
 
 import duckdb
 
 from id3sql.errors import Id3SqlError
+from id3sql.machine import connect_duckdb
 from id3sql.tables.reading.cells import TEXT_CODES
 from id3sql.tables.reading.file import File
 from id3sql.tables.reading.parquet import ParquetSource
 from id3sql.tables.reading.unpacking import LocalFile
 
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _PLAIN_TYPES = ("BOOLEAN", "BIGINT", "DOUBLE")
 
 
@@ -29,9 +28,7 @@ def json_source(local: LocalFile, file: File) -> ParquetSource:
     path = glob.escape(os.path.abspath(local.path))
     reading = "read_json($path, records = true, compression = 'uncompressed', hive_partitioning = false"
     try:
-        with duckdb.connect(config=dict(_OFFLINE)) as connection:
-            with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets; it is off there.
-                connection.execute("SET enable_progress_bar = false")
+        with connect_duckdb(autoload_known_extensions=False) as connection:
             found = connection.execute(
                 f"DESCRIBE FROM {reading}, sample_size = -1, map_inference_threshold = -1, "
                 "field_appearance_threshold = 0)",
