@@ -15,10 +15,11 @@ from id3sql.errors import Id3SqlError
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a draft's path, with the same ending; the draft replaces `path` if the block succeeds."""
-    if Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir():
-        yield Path(path)  # A pipe or a device, such as /dev/stdout, must stay what it is.
+    target = Path(os.path.expanduser(path))
+    if target.exists() and not target.is_file() and not target.is_dir():
+        yield target  # A pipe or a device, such as /dev/stdout, must stay what it is.
         return
-    target = Path(path).resolve()
+    target = target.resolve()
     draft = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
     try:
         draft.touch()

@@ -77,14 +77,14 @@ def check_output(path: str | None, *inputs: str | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or that would destroy an input."""
     if path is None or path == "-":
         return
-    target = Path(path)
+    target = Path(os.path.expanduser(path))
     if "://" in path:
         raise Id3SqlError(f"Cannot write {path}: give a local path.")
     if target.is_dir():
         raise Id3SqlError(f"Cannot write {path!r}: it is a folder. Give a file's name.")
     if not target.parent.is_dir():
         raise Id3SqlError(f"Cannot write {path}: there is no folder {target.parent}.")
-    for source in filter(None, inputs):
+    for source in map(os.path.expanduser, filter(None, inputs)):
         if target.is_file() and _is_same_file(source, target):
             raise Id3SqlError(f"The output {path} is also an input. Choose another name.")
         if (
@@ -97,7 +97,7 @@ def check_output(path: str | None, *inputs: str | None) -> None:
 
 def _is_same_file(source: str, target: Path) -> bool:
     try:
-        status = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(os.path.expanduser(source))
+        status = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
     except OSError:
         return False
     return os.path.samestat(status, target.stat())
