@@ -180,14 +180,14 @@ def _label(column: Column, profile: Profile, options: Options) -> Feature:
     count = f"over {MAX_CATEGORIES:,}" if classes is None else f"{len(classes):,}"
     numeric = column.type in NUMBER_TYPES
     if classes is None or len(classes) > MAX_CLASSES:
-        remedy = "To predict a number, use task='regression'." if numeric else "Group the rare ones."
+        remedy = "To predict a number, fit with task='regression'." if numeric else "Group the rare ones."
         raise Id3SqlError(
             f"The label {column.name!r} has {count} classes; the limit is {MAX_CLASSES:,}. {remedy}"
         )
     if numeric and column.name not in options.categorical and _is_continuous(to_numpy(classes), profile):
         raise Id3SqlError(
-            f"The label {column.name!r} looks continuous: {count} distinct numbers. To predict a number, use "
-            f"task='regression'; if they are classes, say categorical=[{column.name!r}]."
+            f"The label {column.name!r} looks continuous: {count} distinct numbers. To predict a number, "
+            f"fit with task='regression'; if they are classes, say categorical=[{column.name!r}]."
         )
     return Feature(column.name, column.type, _sorted(classes))
 
