@@ -20,6 +20,7 @@ from id3sql.model.metrics import Evaluation, Tally
 from id3sql.model.tree import TreeModel
 from id3sql.options import Options, checked_options
 from id3sql.progress import Progress
+from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
 
 _AUTO_HOLDOUT_ROWS = range(100, 100_001)
 # A fifth of fewer rows than this is too few to score on, so all rows take a turn.
@@ -60,20 +61,23 @@ def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evalua
     return held_out
 
 
+def training_hints(label: str, options: Options) -> dict[str, Any]:
+    """What `open_file` needs to read a file to learn from."""
+    used = None if options.features is None else [*options.features, *filter(None, [options.weight])]
+    return {"label": label, "categorical": options.categorical, "ignored": options.exclude, "used": used}
+
+
 @contextmanager
 def open_training_table(
-    data: Any, label: str, options: Options, forest: bool = False
+    data: Any, label: str, options: Options, forest: bool = False, defaults: FileDefaults = NO_DEFAULTS
 ) -> Iterator[TrainingTable]:
     label = str(label)
-    used = None if options.features is None else [*options.features, *filter(None, [options.weight])]
     opened = open_table(
         data,
         gather_small=not forest and options.strategy != "kernel",
         memory_limit=options.memory_limit,
-        label=label,
-        categorical=options.categorical,
-        ignored=options.exclude,
-        used=used,
+        defaults=defaults,
+        **training_hints(label, options),
     )
     with Progress(options.progress) as progress, opened as (engine, source):
         yield TrainingTable(engine, source, label, options, progress)
@@ -104,6 +108,7 @@ def model_fields(table: TrainingTable, options: Options, learned: Sequence[Learn
         "options": replace(options, validation=None),
         "summary": summary,
         "queries": list(table.engine.queries),
+        "file_defaults": table.source.file_defaults,
     }
 
 
@@ -135,7 +140,7 @@ def _why_one_leaf(model: TreeModel) -> str:
         return f"every row has the same {model.label.name}"
     if options.max_depth == 0 or options.max_leaves == 1:
         return "max_depth or max_leaves allows no split"
-    if model.summary.leaves_grown > 1 and model.summary.pruning == "error-based":
+    if model.summary.leaves_grown > 1 and options.prune == "error":
         return "no split lowers the errors, as is usual when a class is rare; try prune='cost-complexity'"
     if model.summary.leaves_grown > 1:
         return "no split predicts new rows better than none; prune='none' shows the grown tree"

@@ -10,7 +10,7 @@ import pyarrow as pa
 from id3sql.engines.base import Blocks
 from id3sql.engines.opening import is_spark, open_table
 from id3sql.errors import Id3SqlError, suggestion
-from id3sql.fitting import open_training_table
+from id3sql.fitting import open_training_table, training_hints
 from id3sql.growing.learning import recipe_for
 from id3sql.growing.levels import rank_roots
 from id3sql.growing.rules import TIE
@@ -20,7 +20,8 @@ from id3sql.queries.step import melt_counts_statement
 from id3sql.tables.layout import plan_layout
 
 _MEASURES = ("entropy", "conditional_entropy", "gain", "gain_ratio", "gini_gain", "chi2")
-_RANK_OPTIONS = ("features", "exclude", "categorical", "weight", "max_bins", "progress", "memory_limit")
+_MELT_OPTIONS = ("features", "exclude", "categorical", "memory_limit")
+_RANK_OPTIONS = (*_MELT_OPTIONS, "weight", "max_bins", "progress")
 
 
 def rank_features(data: Any, label: str, **options: Any) -> Any:
@@ -48,8 +49,9 @@ def rank_features(data: Any, label: str, **options: Any) -> Any:
 
 def melt_counts(data: Any, label: str, **options: Any) -> Any:
     """The rows of each label, feature and value. Values are text, so that all features share one column."""
-    settings, label = _options("melt_counts", options, ("features", "exclude")), str(label)
-    with open_table(data, label=label, ignored=settings.exclude, used=settings.features) as (engine, source):
+    settings, label = _options("melt_counts", options, _MELT_OPTIONS), str(label)
+    hints = training_hints(label, settings)
+    with open_table(data, memory_limit=settings.memory_limit, **hints) as (engine, source):
         layout = plan_layout(source.names, source.type_of, label, settings)
         names = [column.name for column in layout.features]
         if is_spark(data):

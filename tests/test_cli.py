@@ -267,3 +267,55 @@ def test_a_local_spark_starts_quietly_and_prints_the_same_tree(cli):
     assert on_spark.stdout == cli(line).out
     assert "WARN" not in on_spark.stderr
     assert sorted(os.listdir()) == ["loan.csv", "weather.csv"]
+
+
+@pytest.mark.parametrize(
+    "engine", ["duckdb", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])]
+)
+def test_a_model_remembers_how_its_file_was_read(cli, engine, request):
+    if engine == "spark":
+        request.getfixturevalue("spark")
+    Path("d.csv").write_text("x,y\n" + "1,a\n2,a\n8,b\n-999,b\n" * 5)
+    cli(f"fit d.csv --label y --missing -999 -o m.json --engine {engine}")
+    rows = rows_of(cli(f"predict m.json d.csv --engine {engine}").out)
+    assert [(row["x"], row["prediction"]) for row in rows[2:4]] == [("8", "b"), ("-999", "b")]
+    assert json.loads(cli(f"evaluate m.json d.csv --json --engine {engine}").out)["accuracy"] == 1
+    assert rows_of(cli("predict m.json d.csv --missing=").out)[3]["prediction"] == "a"
+
+
+@pytest.mark.parametrize(
+    "line", ["predict m.json weather.csv --output scored.csv", "sql m.json --output scored.sql"]
+)
+def test_a_file_given_as_the_columns_name_points_to_the_right_flag(cli, weather, line):
+    assert "-o scored." in cli(line, status=2).err
+
+
+def test_predict_passes_a_pandas_index_through(cli, weather):
+    weather.predict("weather.csv").drop(columns="prediction").iloc[[5, 2, 3]].to_parquet("w.parquet")
+    cli("predict m.json w.parquet -o out.parquet")
+    assert pq.read_table("out.parquet")["__index_level_0__"].to_pylist() == [5, 2, 3]
+
+
+def test_a_search_of_features_keeps_the_default_size(cli):
+    cli("forest loan.csv --label label --max-features 1,3 -o m.json")
+    assert {result[:2] for result in id3sql.load("m.json").figures.search} == {(100, 1), (100, 3)}
+
+
+def test_a_search_of_sizes_keeps_the_default_share_of_features(cli):
+    cli(f"forest {SAMPLES / 'churn.csv'} --label churned -n 2,3 -o m.json")
+    assert len(id3sql.load("m.json").search_results) == 2
+
+
+def test_the_remedies_of_rank_can_be_followed(cli):
+    Path("d.csv").write_text("x,price\n" + "".join(f"{row % 3},{row}.5\n" for row in range(30)))
+    assert "fit with --task regression" in cli("rank d.csv --label price", status=1).err
+    cli("rank loan.csv --label label --memory-limit 1GB")
+
+
+def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    cli("fit ~/loan.csv --label label --out=~/m.json")
+    id3sql.load("~/m.json").save("~/copy.json")
+    assert Path("copy.json").read_bytes() == Path("m.json").read_bytes()
+    assert "also an input" in cli("predict m.json loan.csv --out=~/loan.csv", status=1).err

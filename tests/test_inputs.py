@@ -432,3 +432,10 @@ def test_the_limit_on_nodes(strategy, monkeypatch):
     monkeypatch.setattr("id3sql.growing.levels.MAX_NODES", 20)
     with pytest.raises(Id3SqlError, match="over 20 nodes.*max_depth"):
         id3sql.fit(random_table(0), "y", strategy=strategy)
+
+
+def test_melt_counts_takes_the_remedy_for_stray_words(tmp_path):
+    (tmp_path / "d.csv").write_text("x,y\n" + "".join(f"{x},a\n" for x in [*range(20), "many"]))
+    with pytest.raises(Id3SqlError, match="categorical="):
+        id3sql.melt_counts(tmp_path / "d.csv", "y")
+    assert "many" in set(id3sql.melt_counts(tmp_path / "d.csv", "y", categorical=["x"]).value)

@@ -12,7 +12,8 @@ from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
 from id3sql.cli.wording import in_flags, without_python
-from id3sql.options import CHOICES
+from id3sql.options import CHOICES, checked_options
+from id3sql.tables.reading.file import File, FileDefaults
 
 if TYPE_CHECKING:
     from id3sql.model.base import Model
@@ -78,7 +79,7 @@ def fit(
     with open_sources(options) as sources:
         table, options = _training_table(sources, data, options)
         model = id3sql.fit(table, **options)
-        _save(model, out)
+        _save(model, sources.file(data), out)
         extras = {"sql": model.explain_queries()} if show_sql else {}
         if show_work:
             extras["work"] = str(model.show_work(table))
@@ -111,14 +112,15 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
     out-of-bag score.
     """
     _check_model_output(out, data, options["validation"])
-    grid = given({name: options.pop(name) for name in ("n_estimators", "max_features")})
+    # None is a single forest's default. Left out, the search would try its own list.
+    grid: dict[str, Any] = {name: options.pop(name) or [None] for name in ("n_estimators", "max_features")}
     with open_sources(options) as sources:
         table, options = _training_table(sources, data, options)
         if any(len(values) > 1 for values in grid.values()):
             model = id3sql.search_forest(table, **grid, **options)
         else:
             model = id3sql.fit_forest(table, **{name: values[0] for name, values in grid.items()}, **options)
-        _save(model, out)
+        _save(model, sources.file(data), out)
         _report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
 
 
@@ -126,6 +128,7 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
 @click.argument("data")
 @flags.COLUMNS
 @flags.MAX_BINS
+@flags.MEMORY_LIMIT
 @flags.AS_JSON
 @flags.SOURCE
 def rank(data: str, as_json: bool, **options: Any) -> None:
@@ -152,14 +155,11 @@ def _ranking_text(columns: list[str], rows: list[dict[str, Any]]) -> str:
 
 
 def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    from id3sql.fitting import training_hints
+
     options = given(flag_values)
-    weight = [options["weight"]] if "weight" in options else []
-    reading = {
-        "label": options["label"],
-        "categorical": options.get("categorical", ()),
-        "ignored": options.get("exclude", ()),
-        "used": [*options["features"], *weight] if "features" in options else None,
-    }
+    columns = {name: options.get(name) for name in ("features", "exclude", "categorical", "weight")}
+    reading = training_hints(options["label"], checked_options(columns))
     table = sources.table(data, **reading)
     if "validation" in options:
         options["validation"] = sources.table(options["validation"], **reading)
@@ -172,8 +172,9 @@ def _check_model_output(out: str | None, *inputs: str | None) -> None:
     check_output(out, *inputs)
 
 
-def _save(model: Model, out: str | None) -> None:
+def _save(model: Model, file: File, out: str | None) -> None:
     """Before anything is printed, so that a closed pipe cannot cost the model."""
+    model.file_defaults = FileDefaults.of(file)  # A fit on Spark saw only a DataFrame.
     if out is not None:
         model.save(out)
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from id3sql.options import CHOICES
-from id3sql.tables.reading.file import FORMATS, RAGGED_REMEDIES
+from id3sql.tables.reading.file import FORMATS, RAGGED_REMEDIES, format_by_ending
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -76,6 +76,12 @@ def _class_weights(
         raise click.BadParameter(f"{text!r} is neither 'balanced' nor a list like yes=5,no=1.") from None
 
 
+def _column_name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    if name and (format_by_ending(name) or name.lower().endswith(".sql")):
+        raise click.UsageError(f"--output names the prediction column. To write a file, use -o {name}.")
+    return name
+
+
 _LIST: dict[str, Any] = {"multiple": True, "callback": _items, "metavar": "A,B,..."}
 general, columns, growth = section("Options"), section("Columns"), section("Growth")
 _file, _engine, _prediction = section("Reading the file"), section("Engine"), section("New columns")
@@ -83,6 +89,7 @@ _file, _engine, _prediction = section("Reading the file"), section("Engine"), se
 AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 WEIGHT = columns("--weight", metavar="COLUMN", help="The column of row weights or counts.")
 MAX_BINS = growth("--max-bins", type=int, help="The most thresholds to try on a column.")
+MEMORY_LIMIT = _engine("--memory-limit", metavar="SIZE", help="Memory for a fit without Spark, such as 2GB.")
 
 COLUMNS = together(
     click.option("--label", "-l", required=True, metavar="COLUMN", help="The column to predict."),
@@ -113,7 +120,7 @@ GROWTH = together(
     growth("--validation", metavar="DATA", help="A table on which to choose how far to prune."),
     growth("--random-state", "--seed", type=int, help="The seed of folds and samples."),
     _engine("--strategy", type=click.Choice(CHOICES["strategy"]), help="What grows the nodes."),
-    _engine("--memory-limit", metavar="SIZE", help="Memory for a fit without Spark, such as 2GB."),
+    MEMORY_LIMIT,
     _engine("--task-memory", metavar="SIZE", help="Memory for the rows of one kernel task, such as 256MB."),
     _engine("--progress/--no-progress", help="Show progress. By default long fits do."),
 )
@@ -121,7 +128,13 @@ GROWTH = together(
 PREDICTION = together(
     _prediction("--probabilities", is_flag=True, help="Add a probability_<class> column for each class."),
     _prediction("--explain", is_flag=True, help="Add node_id and rule."),
-    _prediction("--output", "--output-column", metavar="COLUMN", help="The prediction column's name."),
+    _prediction(
+        "--output",
+        "--output-column",
+        callback=_column_name,
+        metavar="COLUMN",
+        help="The prediction column's name.",
+    ),
     _prediction("--positive", metavar="CLASS", help="The class that --threshold applies to."),
     _prediction("--threshold", type=float, help="Predict the positive class from this probability on."),
 )

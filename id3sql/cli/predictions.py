@@ -40,7 +40,7 @@ def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, An
     # Spark's columns do not say which rows met an unseen value, so a local scorer counts those.
     local_options = {name: value for name, value in options.items() if name != "method"}
     if spark.is_elsewhere(file):
-        frame = spark.table(file, types=model.column_types)
+        frame = spark.table(file, **model.file_hints())
         schema, scored_batches = fetch(model.predict(frame, **options))
         return schema, _counting_unseen(scored_batches, model.scorer(frame.columns, **local_options))
 
@@ -80,11 +80,11 @@ def write_on_spark(
     """Have the executors write a folder of Parquet files. Spark refuses one that exists."""
     if format_by_ending(location) not in (None, "parquet"):
         raise Id3SqlError(f"Cannot write {location}: a remote output is a folder of Parquet files.")
-    model.predict(spark.table(file, types=model.column_types), **options).write.parquet(location)
+    model.predict(spark.table(file, **model.file_hints()), **options).write.parquet(location)
 
 
 def _open(model: Model, file: File, options: dict[str, Any]) -> tuple[FileTable, Scorer]:
-    table = open_file(file, types=model.column_types)
+    table = open_file(file, **model.file_hints())
     return table, model.scorer(table.schema.names, **options)
 
 

@@ -69,9 +69,7 @@ def evaluate(model_path: str, data: str, as_json: bool, **options: Any) -> None:
     model = id3sql.load(model_path)
     with open_sources(options) as sources:
         options = given(options)
-        types = {**model.column_types, model.label.name: model.label.type}
-        weights = [name for name in (options.get("weight"), model.options.weight) if name]
-        table = sources.table(data, label=model.label.name, types=types, used=weights)
+        table = sources.table(data, **model.file_hints(labelled=True, weight=options.get("weight")))
         evaluation = model.evaluate(table, **options)
     emit(json_text(evaluation.to_dict()) if as_json else str(evaluation))
 

@@ -31,7 +31,7 @@ def retrace(model: TreeModel, data: Any, places: Sequence[int]) -> dict[int, Ans
     """
     options = replace(model.options, features=tuple(each.name for each in model.features), class_weight=None)
     answers: dict[int, Answer] = {}
-    with open_training_table(data, model.label.name, options) as table:
+    with open_training_table(data, model.label.name, options, defaults=model.file_defaults) as table:
         _adopt_features(table, model)
         table.encode(keyed=False)
         recipe = replace(recipe_for(table, options, [Sample()]), class_weights=model.class_weights)

@@ -18,11 +18,12 @@ from id3sql.errors import Id3SqlError
 from id3sql.model.metrics import Evaluation, merge_tallies
 from id3sql.model.nodes import Nodes, importances_of
 from id3sql.model.prediction import Predictor
-from id3sql.model.scanning import labelled_rows, tally_rows
+from id3sql.model.scanning import labelled_rows, model_hints, tally_rows
 from id3sql.model.scorer import Scorer, plan_outputs
 from id3sql.options import Options, check_choice
 from id3sql.tables.bins import Feature
 from id3sql.tables.columns import restore
+from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
 from id3sql.tables.sources import local_source
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class Model:
     summary: Summary
     queries: list[Query] = field(default_factory=list)
     held_out: Evaluation | None = None  # From cv or holdout; for a forest, out of the bag.
+    file_defaults: FileDefaults = NO_DEFAULTS
 
     @functools.cached_property
     def classes(self) -> tuple[Any, ...]:
@@ -78,6 +80,11 @@ class Model:
     def column_types(self) -> dict[str, str]:
         """The columns that prediction needs."""
         return {feature.name: feature.type for feature in self.predictor.router.features}
+
+    def file_hints(self, *, labelled: bool = False, weight: str | None = None) -> dict[str, Any]:
+        """For `open_file`, to read a file to predict or, if `labelled`, to evaluate on."""
+        label, weights = self.label if labelled else None, (weight, self.options.weight)
+        return model_hints(self.predictor.router.features, self.file_defaults, label, weights)
 
     @functools.cached_property
     def importances(self) -> np.ndarray:
@@ -99,7 +106,7 @@ class Model:
             from id3sql.engines.spark.predict import predict_on_spark
 
             return predict_on_spark(self, data, plan_outputs(self, **options), method)
-        source = local_source(data, types=self.column_types)
+        source = local_source(data, **self.file_hints())
         scorer = self.scorer(source.names, **options)
         return source.with_columns(
             pa.Table.from_batches(source.map(scorer, list(self.column_types)), scorer.schema)
@@ -119,9 +126,7 @@ class Model:
 
     @contextmanager
     def open_labelled(self, data: Any, weight: str | None = None) -> Iterator[tuple[Engine, Blocks]]:
-        types = {**self.column_types, self.label.name: self.label.type}
-        weights = [name for name in (weight, self.options.weight) if name]
-        with open_table(data, label=self.label.name, types=types, used=weights) as (engine, source):
+        with open_table(data, **self.file_hints(labelled=True, weight=weight)) as (engine, source):
             if weight is None and self.options.weight in source.names:
                 weight = self.options.weight
             yield engine, labelled_rows(engine, source, self.predictor.router, self.label, weight)

@@ -37,7 +37,12 @@ class ForestModel(Model):
         blank = replace(self.summary, splits_by_sql=0, splits_by_kernel=0, notes=(), seconds=None)
         return tuple(
             TreeModel(
-                *shared, [nodes], self.options, replace(blank, leaves_grown=nodes.n_leaves), in_forest=True
+                *shared,
+                [nodes],
+                self.options,
+                replace(blank, leaves_grown=nodes.n_leaves),
+                file_defaults=self.file_defaults,
+                in_forest=True,
             )
             for nodes in self.nodes_by_tree
         )

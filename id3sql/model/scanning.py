@@ -16,12 +16,27 @@ from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
 from id3sql.tables.columns import Categories, require_columns, to_python
 from id3sql.tables.layout import Block, Layout, labelled_blocks, weight_column
+from id3sql.tables.reading.file import FileDefaults
 
 
 class Labelled(NamedTuple):
     rows: Rows
     strangers: list[Any]  # The labels that are no class of the model; see `Tally.add`.
     n_unlabelled: int
+
+
+def model_hints(
+    features: Sequence[Feature],
+    defaults: FileDefaults,
+    label: Feature | None = None,
+    weights: Iterable[str | None] = (),
+) -> dict[str, Any]:
+    """What `open_file` needs to read these columns as a model knows them."""
+    hints = {
+        "types": {each.name: each.type for each in filter(None, [*features, label])},
+        "defaults": defaults,
+    }
+    return hints if label is None else {**hints, "label": label.name, "used": list(filter(None, weights))}
 
 
 def labelled_rows(engine: Engine, source: Any, router: Router, label: Feature, weight: str | None) -> Blocks:

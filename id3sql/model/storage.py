@@ -24,6 +24,7 @@ from id3sql.model.tree import TreeModel
 from id3sql.options import Options
 from id3sql.tables.bins import Feature, beyond_all
 from id3sql.tables.columns import STORAGE
+from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
 
 FORMAT, VERSION = "id3sql-model", 1
 _ARRAYS = {
@@ -48,7 +49,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Read a tree or a forest that `save` wrote. Nothing in the file is executed."""
     name = os.fspath(path)
     try:
-        text = Path(path).read_bytes()
+        text = Path(os.path.expanduser(path)).read_bytes()
         document = json.loads(text)
     except OSError as error:
         raise Id3SqlError(f"Cannot read the model {name}: {error.strerror}.") from error
@@ -98,6 +99,7 @@ def _content(model: Model) -> dict[str, Any]:
         "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.queries],
         "figures": dataclasses.asdict(model.figures) if isinstance(model, ForestModel) else None,
         "trees": [_tree_content(tree, model.features) for tree in model.nodes_by_tree],
+        **({} if model.file_defaults == NO_DEFAULTS else {"file_defaults": model.file_defaults._asdict()}),
     }
 
 
@@ -123,6 +125,8 @@ def _model(content: dict[str, Any]) -> Model:
         )
     else:
         model = TreeModel(*shared, in_forest=content["kind"] == "forest-tree")
+    defaults = content.get("file_defaults", {})
+    model.file_defaults = FileDefaults(**{name: _tuples(value) for name, value in defaults.items()})
     if content["held_out"]:
         figures = {name: _tuples(value) for name, value in content["held_out"].items()}
         model.held_out = Evaluation(**{**figures, "labels": model.classes})

@@ -17,7 +17,7 @@ from id3sql.model.metrics import Evaluation
 from id3sql.model.nodes import LEAF, VARIANCE, Nodes
 from id3sql.model.prediction import decide
 from id3sql.model.routing import Router
-from id3sql.model.scanning import rows_only, sum_by_node
+from id3sql.model.scanning import model_hints, rows_only, sum_by_node
 from id3sql.tables.columns import require_columns
 from id3sql.tables.sources import batch_cells, local_source
 
@@ -186,7 +186,7 @@ class TreeModel(Model):
         router = Router.for_new_rows(self.features, self.nodes.subtree(splits=on_path))
         wanted = np.flatnonzero(self.nodes.reachable(splits=on_path) == node)[0]
         columns = [feature.column for feature in router.features]
-        source = local_source(data, types={column.name: column.type for column in columns})
+        source = local_source(data, **model_hints(router.features, self.file_defaults))
         require_columns([column.name for column in columns], source.names, "which the path to the node tests")
         reached = source.map(
             lambda batch: router.walk(router.encode(batch_cells(batch, columns), batch.num_rows)) == wanted,

@@ -25,6 +25,7 @@ from id3sql.tables.columns import (
     is_missing,
     to_numpy,
     to_python,
+    truth_words,
 )
 
 _COMPILE_FROM_CELLS = 400_000
@@ -49,9 +50,9 @@ class Feature:
     def categorical(self) -> bool:
         return self.categories is not None
 
-    @property
+    @functools.cached_property
     def column(self) -> Column:
-        return Column(self.name, self.type, self.categorical)
+        return Column(self.name, self.type, self.categorical, truth_words(self.categories))
 
     @property
     def n_codes(self) -> int:

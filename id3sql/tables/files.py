@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
+from id3sql.machine import physical_memory
+from id3sql.tables.columns import NUMBER_TYPES
 from id3sql.tables.reading.cells import TEXT_CODES, Reading
 from id3sql.tables.reading.delimited import DelimitedSource
-from id3sql.tables.reading.file import File
+from id3sql.tables.reading.file import NO_DEFAULTS, File, FileDefaults
 from id3sql.tables.reading.header import respell
 from id3sql.tables.reading.source import Source, batch_of
 from id3sql.tables.reading.survey import Survey
@@ -24,6 +25,7 @@ from id3sql.tables.reading.verdict import Verdict, usual_decimal
 __all__ = ["File", "FileTable", "open_file"]
 
 _TEXT_TYPES = (pa.string(), TEXT_CODES)
+_MOST_KEPT = 4 * 2**30
 
 
 def open_file(
@@ -34,6 +36,7 @@ def open_file(
     categorical: Collection[str] = (),
     ignored: Collection[str] = (),
     used: Collection[str] | None = None,
+    defaults: FileDefaults = NO_DEFAULTS,
     memory_limit: int | None = None,
 ) -> FileTable:
     """Find the file's header and its columns' types.
@@ -43,16 +46,23 @@ def open_file(
         types: The types that a model needs, by column. Such columns are read as those types, or refused.
         categorical, ignored: Columns that stay text, rather than be refused, if only some cells are numbers.
         used: If given, every other column but the label is treated as ignored.
+        defaults: A model's, for the options that `file` leaves out.
         memory_limit: A text file that needs more bytes than this is parsed anew for each pass.
     """
     types = types or {}
     header_names = [*([] if label is None else [label]), *types]
+    file = dataclasses.replace(
+        file,
+        missing=defaults.missing if file.missing is None else file.missing,
+        date_format=file.date_format or defaults.date_format,
+    )
+    memory_limit = memory_limit or min(_MOST_KEPT, physical_memory() // 8)
     with _reading(file):
-        source = _open_source(file, header_names, memory_limit or _default_memory_limit())
+        source = _open_source(file, header_names, memory_limit, defaults.decimal)
         names = respell(source.schema.names, {*header_names, *categorical, *ignored, *(used or ())})
         if used is not None or types:
             ignored = {*ignored, *set(names).difference(used or (), header_names)}
-        return FileTable(file, source, names, types, may_stay_text={*categorical, *ignored})
+        return FileTable(file, source, names, types, {*categorical, *ignored}, defaults.decimal)
 
 
 class FileTable:
@@ -65,8 +75,10 @@ class FileTable:
         names: Sequence[str],
         types: Mapping[str, str],
         may_stay_text: Collection[str],
+        default_decimal: str | None,
     ) -> None:
         self._file, self._source = file, source
+        self.defaults, self.index = FileDefaults.of(file), list(source.index)
         self._stored = dict(zip(names, source.schema, strict=True))
         untyped = set(source.untyped)
         surveys = {
@@ -78,6 +90,9 @@ class FileTable:
             {name: surveys[name] for name in surveys if types.get(name) != "text"}
         )
         decimal = file.decimal or usual_decimal(surveys.values())
+        if default_decimal and decimal in (None, default_decimal):  # Unless this file shows the other mark.
+            for survey in surveys.values():
+                survey.prefer(default_decimal)
         self._readings: dict[str, Reading] = {}
         for name, survey in surveys.items():
             verdict = Verdict(name, survey, file, decimal)
@@ -88,14 +103,16 @@ class FileTable:
             as_text = Reading(TEXT_CODES if self._stored[name].type == TEXT_CODES else pa.string())
             self._readings[name] = reading or as_text
         self.schema = pa.schema(
-            (name, self._readings.get(name, field).type) for name, field in self._stored.items()
+            (name, self._readings.get(name, field).type)
+            for name, field in self._stored.items()
+            if name not in self.index
         )
         self.cells_schema: pa.Schema = source.schema
         self._forced = {
             name
             for name, survey in surveys.items()
             if name in types and (survey.code is not None or self._stored[name].name not in untyped)
-        }
+        }.union(self.index)
 
     def whole(self) -> pa.Table:
         """Every column, typed, but under the file's own name and never forced into a model's type."""
@@ -174,7 +191,9 @@ class FileTable:
         return kept
 
 
-def _open_source(file: File, header_names: Collection[str], memory_limit: int) -> Source:
+def _open_source(
+    file: File, header_names: Collection[str], memory_limit: int, default_decimal: str | None
+) -> Source:
     local, format = unpack(file)
     # Each format's library is imported only when it is needed.
     if format == "parquet":
@@ -188,6 +207,8 @@ def _open_source(file: File, header_names: Collection[str], memory_limit: int) -
     if format == "excel":
         from id3sql.tables.reading.workbook import sheet_as_csv
 
+        # Its numbers become text, which must have the mark that will be looked for.
+        file = dataclasses.replace(file, decimal=file.decimal or default_decimal)
         local, file = sheet_as_csv(local, file, header_names), dataclasses.replace(file, separator=",")
     elif file.format == "tsv" and file.separator is None:
         file = dataclasses.replace(file, separator="\t")
@@ -201,19 +222,12 @@ def _plain(cells: pa.Array) -> pa.Array:
 def _serves_as(stored: pa.DataType, wanted: str) -> bool:
     """Whether a column that the file types is of the wanted family, so that it needs no rereading."""
     if wanted == "text":
-        return stored in _TEXT_TYPES
+        return stored in _TEXT_TYPES or pa.types.is_boolean(stored)  # Only the model knows their spelling.
     if wanted == "boolean":
         return pa.types.is_boolean(stored)
-    if wanted in ("integer", "float", "decimal"):
+    if wanted in NUMBER_TYPES:
         return pa.types.is_integer(stored) or pa.types.is_floating(stored) or pa.types.is_decimal(stored)
     return pa.types.is_date(stored) if wanted == "date" else pa.types.is_timestamp(stored)
-
-
-def _default_memory_limit() -> int:
-    most = 4 << 30
-    if not hasattr(os, "sysconf"):
-        return most // 4
-    return min(most, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8)
 
 
 @contextlib.contextmanager

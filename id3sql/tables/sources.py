@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
-from id3sql.tables.columns import Cells, Column, block_rows, column_type, require_type, to_cells, unsupported
+from id3sql.tables.columns import Cells, Column, as_fitted, block_rows, column_type, to_cells, unsupported
 from id3sql.tables.files import File, open_file
+from id3sql.tables.reading.file import NO_DEFAULTS
 
 
 def library_of(data: Any) -> str:
@@ -25,6 +26,7 @@ class LocalSource:
     """An Arrow table; the base of the other local sources."""
 
     names: list[str]
+    file_defaults = NO_DEFAULTS
 
     def __init__(self, table: pa.Table) -> None:
         self.table = table
@@ -128,7 +130,7 @@ class PolarsSource(LocalSource):
 class FileSource(PandasSource):
     def __init__(self, file: File, **hints: Any) -> None:
         self.file = open_file(file, **hints)
-        self.names = self.file.schema.names
+        self.names, self.file_defaults = self.file.schema.names, self.file.defaults
 
     def arrow_type(self, name: str) -> pa.DataType:
         return self.file.schema.field(name).type
@@ -142,6 +144,8 @@ class FileSource(PandasSource):
         for place, column in enumerate(table.columns):
             if pa.types.is_integer(column.type) and column.null_count:  # As floats, they would be rounded.
                 frame.isetitem(place, column.to_pandas(types_mapper=_nullable_integers).array)
+        if self.file.index:
+            return frame.set_index(self.file.index).rename_axis([None] * len(self.file.index))
         return frame
 
 
@@ -171,12 +175,8 @@ def local_source(data: Any, **file_hints: Any) -> LocalSource:
 
 
 def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> list[Cells]:
-    """The cells of `columns`, whose types the batch must still have."""
-    arrays = [batch.column(column.name) for column in columns]
-    for array, column in zip(arrays, columns, strict=True):
-        if array.null_count < len(array):
-            require_type(column, column_type(column.name, array.type))
-    return [to_cells(array, column) for array, column in zip(arrays, columns, strict=True)]
+    """The cells of `columns`, in the types that a model knows them by."""
+    return [to_cells(as_fitted(batch.column(column.name), column), column) for column in columns]
 
 
 def _slices(table: pa.Table) -> Iterator[pa.Table]:

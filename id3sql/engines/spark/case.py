@@ -51,6 +51,10 @@ def _aliased(source: SparkSource, features: Sequence[Feature]) -> tuple[Any, lis
     for feature, alias in zip(features, aliases, strict=True):
         column = source.read_as(feature.column)
         time_type = _TIME_TYPES.get(column.type)
-        cell = f"CAST({alias} AS {time_type})" if time_type else source.stored(column, alias)
+        cell = (
+            f"CAST({source.as_fitted(column, alias)} AS {time_type})"
+            if time_type
+            else source.stored(column, alias)
+        )
         columns[feature.name] = SqlColumn(SPARK, cell, column.type)
     return aliased, aliases, columns

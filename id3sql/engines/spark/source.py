@@ -12,8 +12,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
 from id3sql.errors import Id3SqlError
-from id3sql.tables.columns import Column, require_type, unsupported
+from id3sql.queries import literals
+from id3sql.queries.dialects import SPARK
+from id3sql.tables.columns import NUMBER_TYPES, Column, misfit_message, require_type, unsupported
 from id3sql.tables.layout import Layout
+from id3sql.tables.reading.cells import FALSE_WORDS, TRUE_WORDS
+from id3sql.tables.reading.file import NO_DEFAULTS
 
 _TYPES = {
     **dict.fromkeys(("StringType", "CharType", "VarcharType", "NullType"), "text"),
@@ -42,6 +46,8 @@ _STORED = {
 
 
 class SparkSource:
+    file_defaults = NO_DEFAULTS
+
     def __init__(self, frame: Any) -> None:
         if not hasattr(type(frame), "sparkSession"):
             raise Id3SqlError(
@@ -71,7 +77,25 @@ class SparkSource:
             return column
         found = self.type_of(column.name)
         require_type(column, found)
-        return column if found.startswith("timestamp") else column._replace(type=found)
+        return column._replace(type=found) if found in NUMBER_TYPES else column
+
+    def as_fitted(self, column: Column, name: str) -> str:
+        """An expression that casts exactly to `read_as`'s type. A cell that would not fails the query."""
+        found = self.type_of(column.name)
+        if found == "boolean" and column.truth_words:
+            false, true = (literals.text(SPARK, word) for word in column.truth_words)
+            return f"CASE WHEN {name} THEN {true} WHEN NOT {name} THEN {false} END"
+        if (found, column.type) == ("text", "boolean"):
+            true, false = (literals.text(SPARK, f"^(?i:{words})\\z") for words in (TRUE_WORDS, FALSE_WORDS))
+            converted = f"CAST({name} AS STRING) RLIKE {true}"
+            exact = f"{converted} OR CAST({name} AS STRING) RLIKE {false}"
+        elif found.startswith("timestamp") and column.type == "date":
+            converted = f"CAST({name} AS DATE)"
+            exact = f"{_NTZ.format(converted)} = {_NTZ.format(name)}"
+        else:
+            return name
+        refusal = f"raise_error({literals.text(SPARK, misfit_message(column))})"
+        return f"IF({name} IS NULL OR {exact}, {converted}, {refusal})"
 
     def numbered(self) -> Any:
         """The frame with its columns named c0, c1 and so on."""
@@ -79,7 +103,8 @@ class SparkSource:
 
     def stored(self, column: Column, name: str | None = None) -> str:
         """An expression for a column's stored form, over `numbered` unless it goes by another name."""
-        return _STORED[self.read_as(column).type].format(name or f"c{self._places[column.name]}")
+        template = _STORED[self.read_as(column).type]
+        return template.format(self.as_fitted(column, name or f"c{self._places[column.name]}"))
 
     def with_aliases(self, names: Sequence[str], prefix: str) -> tuple[Any, list[str]]:
         """The frame, untouched but for a copy of these columns under plain names; and those names."""

@@ -54,7 +54,7 @@ def is_blank(cells: pa.Array) -> pa.Array:
 
 def cleaned(cells: pa.Array, file: File) -> pa.Array:
     """Without outer spaces, and NULL where nothing is left or the user's `missing` says so."""
-    return _without(pc.utf8_trim_whitespace(cells), texts(["", *map(str.strip, file.missing)]))
+    return _without(pc.utf8_trim_whitespace(cells), texts(["", *map(str.strip, file.missing or ())]))
 
 
 def values_of(cells: pa.Array, file: File) -> pa.Array:

@@ -38,6 +38,8 @@ _GROWTH_IN_MEMORY = 3
 
 
 class DelimitedSource:
+    index: Collection[str] = ()
+
     def __init__(self, local: LocalFile, file: File, expected: Collection[str], memory_limit: int) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self._local, self._file = local, file

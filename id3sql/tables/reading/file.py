@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePath
+from typing import NamedTuple
 
 from id3sql.errors import Id3SqlError, suggestion
 
@@ -50,15 +51,15 @@ class File:
     decimal: str | None = None
     header: int | None = None
     names: Sequence[str] | None = None
-    missing: Sequence[str] = ()
+    missing: Sequence[str] | None = None
     date_format: str | None = None
     ragged: str | None = None
     sheet: str | int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "missing", _as_texts(self.missing))
-        if self.names is not None:
-            object.__setattr__(self, "names", _as_texts(self.names))
+        for name in ("missing", "names"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _as_texts(getattr(self, name)))
         if self.separator is not None:
             separator = _SEPARATOR_BY_NAME.get(self.separator, self.separator)
             if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -86,6 +87,21 @@ class File:
 
     def __str__(self) -> str:
         return "standard input" if self.is_stdin else os.fspath(self.path)
+
+
+class FileDefaults(NamedTuple):
+    """How the training file wrote its values. Files that the model reads later are taken to do the same."""
+
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+    date_format: str | None = None
+
+    @classmethod
+    def of(cls, file: File) -> FileDefaults:
+        return cls(tuple(file.missing or ()), file.decimal, file.date_format)
+
+
+NO_DEFAULTS = FileDefaults()
 
 
 def format_by_ending(path: str | os.PathLike[str]) -> str | None:

@@ -36,10 +36,8 @@ class ParquetSource:
             key: None for partition in self._parts.values() for key in partition if key not in stored_names
         }
         self.untyped: Collection[str] = list(keys)
-        self.schema = pa.schema(
-            [field for field in stored if not field.name.startswith(_PANDAS_INDEX)]
-            + [(key, TEXT_CODES) for key in keys]
-        )
+        self.index: Collection[str] = [name for name in stored.names if name.startswith(_PANDAS_INDEX)]
+        self.schema = pa.schema([*stored, *((key, TEXT_CODES) for key in keys)])
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(self.schema.field(name) for name in columns)

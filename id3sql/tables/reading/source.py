@@ -12,6 +12,8 @@ class Source(Protocol):
     schema: pa.Schema
     untyped: Collection[str]
     """The columns whose type the file does not state."""
+    index: Collection[str]
+    """The columns that hold an unnamed pandas index. They are passed on, but never learned from."""
     in_memory: bool
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from id3sql.tables.columns import NUMBER_TYPES
 from id3sql.tables.reading.cells import (
     FALSE_WORDS,
     GROUP_MARKS,
@@ -115,7 +116,7 @@ class Survey:
 
     def __init__(self, file: File, wanted: str | None = None) -> None:
         self._file = file
-        is_numeric = wanted in (None, "integer", "float", "decimal")
+        is_numeric = wanted in (None, *NUMBER_TYPES)
         self.numbers = {mark: Numbers(mark) for mark in file.decimal or ".," if is_numeric}
         self.moments = {kind: Moments(kind) for kind in MOMENT_TYPES if wanted in (None, kind)}
         self.booleans = Notation(f"(?i:{TRUE_WORDS}|{FALSE_WORDS})") if wanted == "boolean" else None
@@ -142,6 +143,11 @@ class Survey:
                 return numbers
         self._observe_values(values_of(cells, self._file))
         return numbers
+
+    def prefer(self, decimal: str) -> None:
+        """After the last cell: settle on this decimal mark, if every cell can be read with it."""
+        if decimal in self.numbers and self.numbers[decimal].fits_all:
+            self.numbers = {decimal: self.numbers[decimal]}
 
     def _is_new(self, distinct: pa.Array) -> bool:
         if len(distinct) > MOST_EXAMPLES or len(self._seen) > 10 * MOST_EXAMPLES:
