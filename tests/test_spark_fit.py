@@ -151,6 +151,8 @@ def test_every_column_type(spark, tmp_path, strategy):
 
 def test_melt_counts_equal_the_embedded_ones(spark, tmp_path):
     table = random_table(3, 100, kinds=("text", "boolean", "integer", "date"))
+    table = table.append_column("zero", pa.array([0.0, -0.0] * 50))
+    assert set(id3sql.melt_counts(table, "y", features=["zero"])["value"].to_pylist()) == {"0.0"}
     counts = id3sql.melt_counts(to_spark(spark, table, tmp_path), "y")
     assert {tuple(row) for row in counts.collect()} == {
         tuple(row.values()) for row in id3sql.melt_counts(table, "y").to_pylist()

@@ -6,6 +6,7 @@ import functools
 import pickle
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -39,40 +40,42 @@ class _Shared:
 
 
 class _Store:
-    """Items in memory, or in files once the engine has used its allowance."""
+    """Items in memory, or in one file once the engine has used its allowance."""
 
     def __init__(self, engine: EmbeddedEngine) -> None:
         self.engine = engine
         self.items: list[Any] = []
         self.size = 0
+        self.file: Path | None = None
+        self.writing = threading.Lock()
 
     def add(self, item: Any) -> None:
         buffers: list[pickle.PickleBuffer] = []  # Pickling out of band measures the arrays without a copy.
         size = len(pickle.dumps(item, 5, buffer_callback=buffers.append))
         size += sum(memoryview(buffer).nbytes for buffer in buffers)
         with self.engine.lock:
-            fits = size <= self.engine.allowance
-            if fits:
+            if size <= self.engine.allowance:
                 self.engine.allowance -= size
                 self.size += size
-            else:
-                folder = self.engine.spill_folder
-        if not fits:
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                pickle.dump(item, file, 5)
-            item = Path(file.name)
-        self.items.append(item)
+                self.items.append(item)
+                return
+            self.file = self.file or Path(self.engine.spill_folder, uuid.uuid4().hex)
+        with self.writing, self.file.open("ab") as file:
+            pickle.dump(item, file, 5)
 
     def __iter__(self) -> Iterator[Any]:
-        return (pickle.loads(item.read_bytes()) if isinstance(item, Path) else item for item in self.items)
+        yield from self.items
+        if self.file:
+            with self.file.open("rb") as file:
+                while file.peek(1):
+                    yield pickle.load(file)
 
     def clear(self) -> None:
-        for item in self.items:
-            if isinstance(item, Path):
-                item.unlink()
+        if self.file:
+            self.file.unlink()
         with self.engine.lock:
             self.engine.allowance += self.size
-        self.items, self.size = [], 0
+        self.items, self.size, self.file = [], 0, None
 
 
 class EmbeddedEngine(Engine):

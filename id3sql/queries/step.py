@@ -155,8 +155,10 @@ def rank_statement(spec: Scoring, melt: list[Cte]) -> Statement:
 
 
 def melt_counts_statement(table: str, floats: list[bool]) -> Statement:
-    """For DuckDB, over raw columns c0, c1 ..., the last being the label. `floats` marks those with NaN."""
-    *cells, label = (f"nullif(c{place}, 'NaN')" if nan else f"c{place}" for place, nan in enumerate(floats))
+    """For DuckDB, over raw columns c0, c1 ..., the last being the label. `floats` may hold NaN or -0.0."""
+    *cells, label = (
+        f"(nullif(c{place}, 'NaN') + 0::FLOAT)" if nan else f"c{place}" for place, nan in enumerate(floats)
+    )
     values = ", ".join(f"CAST({cell} AS VARCHAR)" for cell in cells)
     select = [f"{label} AS label", f"unnest(range({len(cells)})) AS feature", f"unnest([{values}]) AS value"]
     return Statement(

@@ -129,7 +129,7 @@ class SparkSource:
 
         def cell(column: Column) -> Any:
             name = f"c{self._places[column.name]}"
-            return F.expr(f"IF(isnan({name}), NULL, {name})" if column.type == "float" else name)
+            return F.expr(f"IF(isnan({name}), NULL, {name} + 0F)" if column.type == "float" else name)
 
         values = F.array(*(cell(column).cast("string") for column in layout.features))
         melted = self.numbered().select(
