@@ -138,3 +138,9 @@ def test_a_test_half_with_the_same_class_counts_and_score_is_not_taken_for_the_t
     model = id3sql.fit(train, "y")
     assert model.evaluate(train).scope == "training"
     assert model.evaluate(train.assign(x=list("aabccc"))).scope == "given"
+
+
+def test_the_training_table_is_known_under_another_weight_column():
+    train = pd.DataFrame({"x": list("aabbcc"), "y": [0, 0, 1, 1, 1, 1], "w": [1, 2, 3, 4, 5, 6]})
+    model = id3sql.fit(train, "y", weight="w")
+    assert model.evaluate(train.rename(columns={"w": "v"}), weight="v").scope == "training"

@@ -95,7 +95,7 @@ def test_spark_converts_alike(spark, tmp_path):
     [
         (["1", "2", "8", "-999"], {"missing": ["-999"]}),
         (["1,125", "2,125", "8,125", "9,125"], {"decimal": ","}),
-        (["950", "990", "1.125", "9.125"], {"decimal": ","}),
+        (["950", "990,5", "1.125", "9.125"], {"decimal": ","}),
         (["09/01/2024", "08/02/2024", "02/08/2024", "01/09/2024"], {"date_format": "%d/%m/%Y"}),
     ],
 )
@@ -118,6 +118,21 @@ def test_a_later_file_may_be_written_otherwise(tmp_path):
     model = id3sql.fit(File(tmp_path / "d.csv", decimal=",", missing="-999"), "y")
     assert list(model.predict(tmp_path / "new.csv").prediction) == list("abb")
     assert list(model.predict(File(tmp_path / "new.csv", missing=[])).prediction) == list("aba")
+
+
+def test_remembered_options_neither_guess_nor_touch_other_columns(tmp_path):
+    path = tmp_path / "new.csv"
+    (tmp_path / "d.csv").write_text("x;y\n" + "1,5;a\n2,5;a\n8,5;b\n0;b\n" * 5)
+    model = id3sql.fit(File(tmp_path / "d.csv", decimal=",", missing="0"), "y")
+    path.write_text("id,k,x\n0,2.125,1\n1,3.375,0\n")
+    assert model.predict(path)[["id", "k", "prediction"]].to_numpy().tolist() == [
+        [0, 2.125, "a"],
+        [1, 3.375, "b"],
+    ]
+    path.write_text("x\n1.250\n7.500\n")
+    with pytest.raises(Id3SqlError, match="could mark decimals or thousands"):
+        model.predict(path)
+    assert list(model.predict(File(path, decimal=".")).prediction) == ["a", "b"]
 
 
 def test_a_model_without_file_options_saves_no_key_for_them(tmp_path):

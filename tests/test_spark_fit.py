@@ -182,8 +182,8 @@ def test_a_collation_does_not_merge_values(spark, distributed):
     assert model.predict(rows).where("prediction != y").count() == 0
 
 
-@pytest.mark.parametrize("cell", ["FE", "FF", "61E9"])
-def test_latin_1_bytes_are_refused_rather_than_read_as_missing(spark, distributed, cell):
+@pytest.mark.parametrize(("cell", "strategy"), [("FE", "kernel"), ("FF", "kernel"), ("61E9", "auto")])
+def test_latin_1_bytes_are_refused_rather_than_misread(spark, cell, strategy):
     rows = spark.range(100).selectExpr(f"IF(id % 2 = 0, STRING(X'{cell}'), NULL) AS x", "id % 2 AS y")
     with pytest.raises(id3sql.Id3SqlError, match="not UTF-8"):
-        id3sql.fit(rows, "y")
+        id3sql.fit(rows, "y", strategy=strategy)

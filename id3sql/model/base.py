@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -122,7 +122,12 @@ class Model:
             tallies = engine.reduce(rows.map(functools.partial(tally_rows, self.predictor)), merge_tallies)
         if not tallies or tallies[0].n_rows == 0:
             raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to evaluate on.")
-        return tallies[0].evaluation(self.classes, "given")
+        found = tallies[0].evaluation(self.classes, "given")
+        return replace(found, scope="training") if self._learned_from(found, tallies[0].stop_sum) else found
+
+    def _learned_from(self, found: Evaluation, stops: float) -> bool:
+        """Whether the rows are known to be the training rows. A forest's counts cannot tell."""
+        return False
 
     @contextmanager
     def open_labelled(self, data: Any, weight: str | None = None) -> Iterator[tuple[Engine, Blocks]]:

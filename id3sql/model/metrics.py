@@ -35,6 +35,7 @@ class Tally:
         self.ranks = {label: (np.empty(0, np.uint32), np.empty((0, 2))) for label in ranked}
         self.unseen: Counter[str] = Counter()
         self.n_rows = self.n_left_out = 0
+        self.stop_sum = 0.0  # Of a single tree; see `stop_sum`.
 
     def add(
         self,
@@ -80,6 +81,7 @@ class Tally:
         self.sums += other.sums + [0, 0, 0, weight * shift, (2 * total + weight * shift) * shift]
         self.unseen += other.unseen
         self.n_rows += other.n_rows
+        self.stop_sum += other.stop_sum
         self.n_left_out += other.n_left_out
         for label, row in other.strangers.items():
             self.strangers[label] = self.strangers.get(label, 0) + row
@@ -141,6 +143,12 @@ class Tally:
             for pair in zip(weights.T, (others, own), strict=True)
         ]
         self.ranks[label] = distinct[order], np.column_stack(sums)[order]
+
+
+def stop_sum(stops: np.ndarray, weight: np.ndarray | None) -> float:
+    """A checksum of the nodes where rows stop, which their order does not change."""
+    marks = np.log(stops + np.pi)
+    return float((marks if weight is None else marks * weight).sum())
 
 
 def merge_tallies(partitions: Iterable[list[Tally]]) -> list[Tally]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from id3sql.model.metrics import Tally
+from id3sql.model.metrics import Tally, stop_sum
 from id3sql.model.nodes import Nodes, join_nodes
 from id3sql.model.routing import Router
 from id3sql.tables.bins import Feature
@@ -83,6 +83,11 @@ class Predictor:
 
     def tally(self, rows: Rows, tally: Tally, strangers: Sequence[Any] = ()) -> None:
         unseen = np.full(rows.size, -1, np.int32)
-        scores = self.scores(rows.codes, unseen)
+        if len(self.roots) == 1:
+            stops = self.router.walk(rows.codes, unseen=unseen)
+            scores = self.values.take(stops, axis=0)
+            tally.stop_sum += stop_sum(stops, rows.weight)
+        else:
+            scores = self.scores(rows.codes, unseen)
         tally.add(rows.target, rows.weight, scores, decide(scores, self.class_weights), strangers)
         tally.unseen.update(self.unseen_counts(unseen))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import InitVar, dataclass, field, fields, replace
+from dataclasses import InitVar, dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from id3sql.engines.opening import is_spark
 from id3sql.errors import Id3SqlError
 from id3sql.model.base import Model
 from id3sql.model.conditions import Condition, condition_into, rule_words
-from id3sql.model.metrics import Evaluation
+from id3sql.model.metrics import Evaluation, stop_sum
 from id3sql.model.nodes import LEAF, VARIANCE, Nodes
 from id3sql.model.prediction import decide
 from id3sql.model.routing import Router
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from id3sql.display.work import WorkedSteps
-
-_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -147,24 +145,16 @@ class TreeModel(Model):
         """The conditions that lead to a node, merged to one for each column."""
         return rule_words(map(self._known_condition, self.path(node)[1:]), most_values)
 
-    def evaluate(self, data: Any, weight: str | None = None) -> Evaluation:
-        found = super().evaluate(data, weight)
+    def _learned_from(self, found: Evaluation, stops: float) -> bool:
         scale = self.summary.weight_scale  # Training rescales fractional weights, and rounds them.
         totals = [sum(row) * (scale or 1) for row in found.matrix] if self.classes else self.nodes.stats[0]
-        slack = np.array([found.n_rows] * len(totals) + [10]) * (1e-6 if scale else 1e-12)
-        same_size = found.n_rows == self.summary.n_rows and len(totals) == self.nodes.stats.shape[1]
-        if same_size and np.allclose(
-            [*totals, found.score], [*self.nodes.stats[0], self.training_score], rtol=1e-7, atol=slack + 1e-8
-        ):
-            # Two halves of a small or easy table can agree in all of that, but hardly in every leaf.
-            may_coincide = self.classes and not scale and (found.n_rows < _FEW_ROWS or found.score == 1)
-            if not may_coincide or self._fills_leaves_alike(data):
-                return replace(found, scope="training")
-        return found
-
-    def _fills_leaves_alike(self, data: Any) -> bool:
-        leaves = self.nodes.feature == LEAF
-        return np.array_equal(self.sums_by_node(data)[leaves, :-1], self.nodes.stats[leaves])
+        if found.n_rows != self.summary.n_rows or len(totals) != self.nodes.stats.shape[1]:
+            return False
+        leaves = np.flatnonzero(self.nodes.feature == LEAF)
+        here = [*totals, stops * (scale or 1), found.score]
+        trained = [*self.nodes.stats[0], stop_sum(leaves, self.nodes.rows[leaves]), self.training_score]
+        slack = np.array([found.n_rows] * len(totals) + [10 * found.n_rows, 10]) * (1e-6 if scale else 1e-12)
+        return np.allclose(here, trained, rtol=1e-7, atol=slack + 1e-8)
 
     def sums_by_node(self, data: Any) -> np.ndarray:
         """For a labelled table, `sum_by_node` of the rows that stop at each node, about the root's value."""

@@ -46,23 +46,18 @@ def open_file(
         types: The types that a model needs, by column. Such columns are read as those types, or refused.
         categorical, ignored: Columns that stay text, rather than be refused, if only some cells are numbers.
         used: If given, every other column but the label is treated as ignored.
-        defaults: A model's, for the options that `file` leaves out.
+        defaults: A model's, for the options that `file` leaves out. Ignored columns do not take them.
         memory_limit: A text file that needs more bytes than this is parsed anew for each pass.
     """
     types = types or {}
     header_names = [*([] if label is None else [label]), *types]
-    file = dataclasses.replace(
-        file,
-        missing=defaults.missing if file.missing is None else file.missing,
-        date_format=file.date_format or defaults.date_format,
-    )
     memory_limit = memory_limit or min(_MOST_KEPT, physical_memory() // 8)
     with _reading(file):
-        source = _open_source(file, header_names, memory_limit, defaults.decimal)
+        source = _open_source(defaults.fill(file), header_names, memory_limit, defaults.decimal)
         names = respell(source.schema.names, {*header_names, *categorical, *ignored, *(used or ())})
         if used is not None or types:
             ignored = {*ignored, *set(names).difference(used or (), header_names)}
-        return FileTable(file, source, names, types, {*categorical, *ignored}, defaults.decimal)
+        return FileTable(file, source, names, types, {*categorical, *ignored}, defaults)
 
 
 class FileTable:
@@ -75,14 +70,16 @@ class FileTable:
         names: Sequence[str],
         types: Mapping[str, str],
         may_stay_text: Collection[str],
-        default_decimal: str | None,
+        defaults: FileDefaults,
     ) -> None:
         self._file, self._source = file, source
-        self.defaults, self.index = FileDefaults.of(file), list(source.index)
+        self.defaults, self.index = FileDefaults.of(defaults.fill(file)), list(source.index)
         self._stored = dict(zip(names, source.schema, strict=True))
+        used = {name for name in names if name in types or name not in may_stay_text}
+        self._written_as = {**dict.fromkeys(names, file), **dict.fromkeys(used, defaults.fill(file))}
         untyped = set(source.untyped)
         surveys = {
-            name: Survey(file, types.get(name))
+            name: Survey(self._written_as[name], types.get(name))
             for name, field in self._stored.items()
             if field.name in untyped or (name in types and not _serves_as(field.type, types[name]))
         }
@@ -90,12 +87,12 @@ class FileTable:
             {name: surveys[name] for name in surveys if types.get(name) != "text"}
         )
         decimal = file.decimal or usual_decimal(surveys.values())
-        if default_decimal and decimal in (None, default_decimal):  # Unless this file shows the other mark.
-            for survey in surveys.values():
-                survey.prefer(default_decimal)
         self._readings: dict[str, Reading] = {}
         for name, survey in surveys.items():
-            verdict = Verdict(name, survey, file, decimal)
+            remembered = defaults.decimal if name in used else None
+            if remembered and decimal in (None, remembered):  # Unless this file shows the other mark.
+                survey.prefer(remembered, is_shown=decimal is not None)
+            verdict = Verdict(name, survey, file, decimal or remembered)
             if name not in types:
                 reading = verdict.inferred(may_stay_text=name in may_stay_text)
             else:
@@ -162,7 +159,7 @@ class FileTable:
         numbers = self._surveyed_numbers.get((name, batch_number))
         if numbers is not None and numbers.type == reading.type and reading.decimal == ".":
             return numbers
-        return reading.read(self._as_text(name, cells), self._file)
+        return reading.read(self._as_text(name, cells), self._written_as[name])
 
     def _as_text(self, name: str, cells: pa.Array) -> pa.Array:
         try:

@@ -6,7 +6,7 @@ import codecs
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -99,6 +99,11 @@ class FileDefaults(NamedTuple):
     @classmethod
     def of(cls, file: File) -> FileDefaults:
         return cls(tuple(file.missing or ()), file.decimal, file.date_format)
+
+    def fill(self, file: File) -> File:
+        """The decimal mark is left out, since a file may show its own."""
+        missing = self.missing if file.missing is None else file.missing
+        return replace(file, missing=missing, date_format=file.date_format or self.date_format)
 
 
 NO_DEFAULTS = FileDefaults()

@@ -144,9 +144,14 @@ class Survey:
         self._observe_values(values_of(cells, self._file))
         return numbers
 
-    def prefer(self, decimal: str) -> None:
-        """After the last cell: settle on this decimal mark, if every cell can be read with it."""
-        if decimal in self.numbers and self.numbers[decimal].fits_all:
+    def prefer(self, decimal: str, is_shown: bool) -> None:
+        """After the last cell: settle on this decimal mark, if every cell can be read with it.
+
+        1.250 is too common a way to write 1.25 to be taken for 1250, unless the file shows decimal commas.
+        """
+        points = self.numbers.get(".")
+        in_doubt = decimal == "," and not is_shown and points and points.fits_all and points.marked
+        if decimal in self.numbers and self.numbers[decimal].fits_all and not in_doubt:
             self.numbers = {decimal: self.numbers[decimal]}
 
     def _is_new(self, distinct: pa.Array) -> bool:
