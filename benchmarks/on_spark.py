@@ -13,6 +13,8 @@ from benchmarks.measuring import Case, cart, forest, measure, report, wanted
 FIRST = Case(t.TEXT_10M, {"max_depth": 5}, 4, 10)
 FOREST = forest(t.MIXED_1M, 10, 10, 25)
 SMALL = cart(t.Table(1000, 10, 10), 5, 1, 2)
+# With 10,000 categories, MLlib alone would take six minutes.
+SHAPES = [replace(table, rows=t.MILLION, many_values=min(table.many_values, 1000)) for table in t.SHAPES]
 # The cases of a group differ only in id3sql's options, so MLlib runs once for each group.
 GROUPS = [
     [
@@ -29,7 +31,7 @@ GROUPS = [
     [cart(t.TEXT_1M, 12, 4, 10)],
     [cart(t.MIXED_4M, 10, 4, 10)],
     [cart(t.REGRESSION_4M, 8, 4, 10)],
-    *([cart(replace(table, rows=t.MILLION), 8, 4, 10)] for table in t.SHAPES),
+    *([cart(table, 8, 4, 10)] for table in SHAPES),
     [Case(t.Table(200_000, 10, 10), {"algorithm": "cart"})],
     [SMALL],
     [FOREST, forest(t.MIXED_1M, 10, 2, task_memory="20MB")],

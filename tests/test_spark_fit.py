@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from sparking import to_spark
 from test_known_trees import PUBLISHED, WEKA, as_text
 
 import id3sql
+from id3sql.engines.spark.pickling import dumps
 
 
 @pytest.fixture
@@ -187,3 +189,13 @@ def test_latin_1_bytes_are_refused_rather_than_misread(spark, cell, strategy):
     rows = spark.range(100).selectExpr(f"IF(id % 2 = 0, STRING(X'{cell}'), NULL) AS x", "id % 2 AS y")
     with pytest.raises(id3sql.Id3SqlError, match="not UTF-8"):
         id3sql.fit(rows, "y", strategy=strategy)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u8", "f8"])
+@pytest.mark.parametrize("most", [16, 17])
+def test_shrunken_arrays_come_back_whole(dtype, most):
+    whole = np.random.default_rng(0).integers(most, size=(5001, 3)).astype(dtype)
+    for array in (whole, whole.T, whole[1:], whole[:, 1]):
+        back = pickle.loads(dumps(array))
+        assert (back.dtype, back.tolist()) == (array.dtype, array.tolist())
+        assert back.flags.writeable

@@ -24,7 +24,6 @@ from id3sql.engines.spark import parcels
 from id3sql.engines.spark.packing import Packing
 from id3sql.engines.spark.shipping import faults_unwrapped, is_connect, shipped
 from id3sql.engines.spark.source import SparkSource, download, rows_to_arrow, schema_text, upload
-from id3sql.engines.spark.tokens import decoded
 from id3sql.errors import Id3SqlError, source_changed
 from id3sql.queries.dialects import SPARK
 from id3sql.tables.columns import STORAGE, Column, to_cells
@@ -71,17 +70,12 @@ class SparkEngine(Engine):
         if source.frame.isStreaming:
             raise Id3SqlError("A streaming DataFrame has no end to fit or evaluate on. Read it as a batch.")
         cells, numbered = [source.stored(column) for column in columns], source.numbered()
+        self._scanned = _select(numbered, cells)
         columns = [source.read_as(column) for column in columns]
-        # As text, bytes that are not UTF-8 would be replaced on the way, and so merge distinct values.
-        raw = [
-            f"BINARY({cell})" if each.type == "text" else cell
-            for cell, each in zip(cells, columns, strict=True)
-        ]
-        self._scanned = _select(numbered, raw)
         if self._gather_small and (whole := self._whole_if_small(columns)) is not None:
             self._on_driver = self.cleanup.enter_context(EmbeddedEngine())
             self._on_driver.queries = self.queries
-            return Blocks((list(map(to_cells, whole, columns)),))
+            return Blocks((list(map(to_cells, whole.columns, columns)),))
         packing = Packing(columns)
         return Blocks(_select(numbered, packing.expressions(cells)), (packing.blocks,))
 
@@ -154,14 +148,18 @@ class SparkEngine(Engine):
         if self._checksum is not None and self._checksum != self._source_checksum():
             raise source_changed()
 
-    def _whole_if_small(self, columns: Sequence[Column]) -> list[pa.Array] | None:
+    def _whole_if_small(self, columns: Sequence[Column]) -> pa.Table | None:
         limit = SMALL_CELLS // max(len(columns) - 1, 1) + 1
-        rows = self._scanned.limit(limit).collect()
-        if len(rows) == limit:
+        # Bytes that are not UTF-8 raise on Connect, and elsewhere become U+FFFD. The workers can tell them.
+        try:
+            rows = self._scanned.limit(limit).collect()
+        except UnicodeDecodeError:
             return None
-        types = (pa.binary() if column.type == "text" else STORAGE[column.type] for column in columns)
-        table = rows_to_arrow(rows, pa.schema(zip(self._scanned.columns, types, strict=True)))
-        return [decoded(cells) if cells.type == pa.binary() else cells for cells in table.columns]
+        texts = [place for place, column in enumerate(columns) if column.type == "text"]
+        if len(rows) == limit or any("\ufffd" in (row[place] or "") for row in rows for place in texts):
+            return None
+        schema = pa.schema((f"x{place}", STORAGE[column.type]) for place, column in enumerate(columns))
+        return rows_to_arrow(rows, schema)
 
     def _source_checksum(self) -> Any:
         nulls = ", ".join(f"isnull({name})" for name in self._scanned.columns)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from id3sql.engines.spark.pickling import dumps
 from id3sql.tables.columns import to_arrow, to_numpy
 
 SCHEMA = "address int, parcel bigint, size bigint, start bigint, piece binary"
@@ -24,7 +25,7 @@ def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0
     for item in items:
         if item is None:
             continue
-        content = _frozen(item)
+        content = dumps(item)
         address, parcel = np.int32(address_of(item)), secrets.randbits(63)
         for first in range(0, len(content), _BATCH_BYTES):
             part = content[first : first + _BATCH_BYTES]
@@ -50,17 +51,9 @@ def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
             contents[parcel][starts[first] : starts[first] + len(run)] = run
             received[parcel] += len(run)
             if received[parcel] == sizes[first]:
-                yield pickle.load(pa.CompressedInputStream(pa.BufferReader(contents.pop(parcel)), "lz4"))
+                yield pickle.loads(contents.pop(parcel).data)
     if contents:
         raise RuntimeError("Spark delivered only part of a block of rows.")
-
-
-def _frozen(item: Any) -> pa.Buffer:
-    """Gaps, small integers and repeated numbers are quicker to compress than to move."""
-    sink = pa.BufferOutputStream()
-    with pa.CompressedOutputStream(sink, "lz4") as stream:
-        pickle.dump(item, stream, pickle.HIGHEST_PROTOCOL)
-    return sink.getvalue()
 
 
 def bytes_of(cells: pa.Array) -> np.ndarray:

@@ -39,7 +39,10 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
     offsets = np.append(np.column_stack([entries[:, _START], entries[:, _STOP] - 1]), size)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
     strings = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-    values = decoded(strings.take(to_arrow(2 * np.argsort(entries[:, _COLUMN], kind="stable"))))
+    try:
+        values = strings.take(to_arrow(2 * np.argsort(entries[:, _COLUMN], kind="stable"))).cast(pa.string())
+    except pa.ArrowInvalid as error:
+        raise _not_utf8() from error
     counts = np.bincount(entries[:, _COLUMN], minlength=n_columns)
     return [
         Categories(
@@ -47,13 +50,6 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
         )
         for cells, count, end in zip(indices, counts, np.cumsum(counts), strict=True)
     ]
-
-
-def decoded(cells: pa.Array) -> pa.Array:
-    try:
-        return cells.cast(pa.string())
-    except pa.ArrowInvalid as error:
-        raise _not_utf8() from error
 
 
 def _not_utf8() -> Id3SqlError:
