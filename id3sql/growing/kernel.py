@@ -16,7 +16,16 @@ from id3sql.compiling import compilable, compiled
 from id3sql.growing import draft as link
 from id3sql.growing import kernel_scores as scores
 from id3sql.growing.draft import Draft, enlarged, new_draft, record_split
-from id3sql.growing.kernel_rows import Table, Work, fill_histogram, gather, inherit, partition, summarise
+from id3sql.growing.kernel_rows import (
+    Kept,
+    Table,
+    Work,
+    fill_histogram,
+    gather,
+    inherit,
+    partition,
+    summarise,
+)
 from id3sql.growing.kernel_scores import NodeFacts, Scratch
 from id3sql.growing.rules import FEW_VALUES, MANY_VALUES, VARIANCE, Rules, may_split, worth_splitting
 from id3sql.growing.subspace import Subspaces, draw_candidates
@@ -75,9 +84,8 @@ def grow_subtrees(
         np.empty(width, np.uint32),
         np.empty(2 * len(features), np.int32),
         np.empty((len(features), 2), np.uint64),
-        np.empty((n_kept, histogram.size)),
-        np.full(n_kept + 1, -1, np.int32),
     )
+    kept = Kept(np.empty((n_kept, histogram.size)), np.full(n_kept + 1, -1, np.int32))
     scratch = Scratch(
         np.empty((4, width)),
         np.empty((widest, width)),
@@ -90,7 +98,9 @@ def grow_subtrees(
     draft = new_draft(roots, rules, 2 * widest + min(2 * len(rows), 2**15))
     pending = np.arange(len(draft.links), dtype=np.int32)
     n_pending = len(roots)
-    while n_pending := compiled(_grow)(rules, subspaces, arrays, work, scratch, draft, pending, n_pending):
+    while n_pending := compiled(_grow)(
+        rules, subspaces, arrays, work, kept, scratch, draft, pending, n_pending
+    ):
         if max(draft.used) + widest >= len(draft.links):
             draft = enlarged(draft)
             pending = np.resize(pending, len(draft.links))
@@ -103,6 +113,7 @@ def _grow(
     subspaces: Subspaces,
     table: Table,
     work: Work,
+    kept: Kept,
     scratch: Scratch,
     draft: Draft,
     pending: np.ndarray,
@@ -111,7 +122,7 @@ def _grow(
     """Work on the stack of pending nodes until it is empty, the draft is full or a pause is due."""
     links, rows_done = draft.links, 0
     room, n_kept = len(links) - len(work.marks), 0
-    while work.owners[n_kept] >= 0:
+    while kept.owners[n_kept] >= 0:
         n_kept += 1
     while n_pending and max(draft.used[0], draft.used[1]) < room and rows_done < _ROWS_BETWEEN_PAUSES:
         n_pending -= 1
@@ -119,9 +130,9 @@ def _grow(
         first_row = links[node, link.FIRST_ROW]
         rows = work.rows[first_row : first_row + links[node, link.N_RECORDS]]
         rows_done += len(rows)
-        is_kept = n_kept > 0 and work.owners[n_kept - 1] == node
+        is_kept = n_kept > 0 and kept.owners[n_kept - 1] == node
         n_kept -= is_kept
-        work.owners[n_kept] = -1
+        kept.owners[n_kept] = -1
         facts, centre = summarise(rules, table, work, scratch.sums, rows, draft.stats[node])
         pure = facts.half_range == 0 if rules.criterion == VARIANCE else facts.n_live < 2
         if links[node, link.POOLED] or not may_split(rules, links[node, link.DEPTH], facts.rows, pure):
@@ -134,12 +145,12 @@ def _grow(
                 break
             if is_kept:
                 for cell in range(len(work.flat_histogram)):
-                    work.flat_histogram[cell] = work.kept[n_kept, cell]
+                    work.flat_histogram[cell] = kept.histograms[n_kept, cell]
             else:
                 fill_histogram(table, work, rows, candidates, centre)
             _split_if_worthwhile(rules, table, work, scratch, draft, node, facts, rows, candidates)
             if links[node, link.N_CHILDREN] == 2 and links[node, link.DEPTH] + 1 != rules.max_depth:
-                n_kept += inherit(table, work, links, links[node, link.FIRST_CHILD], candidates, n_kept)
+                n_kept += inherit(table, work, kept, links, links[node, link.FIRST_CHILD], candidates, n_kept)
             for feature in candidates:
                 first_bin = table.first_bin[feature]
                 for code in work.present[first_bin : first_bin + work.n_present[feature]]:
@@ -150,7 +161,7 @@ def _grow(
             pending[n_pending] = links[node, link.FIRST_CHILD] + branch
             n_pending += 1
         if n_kept > kept_before:  # The children take their turns in the order of their histograms.
-            pending[n_pending - 2], pending[n_pending - 1] = work.owners[n_kept - 2], work.owners[n_kept - 1]
+            pending[n_pending - 2], pending[n_pending - 1] = kept.owners[n_kept - 2], kept.owners[n_kept - 1]
     return n_pending
 
 

@@ -39,7 +39,12 @@ class Work(NamedTuple):
     live: np.ndarray  # The classes present at the node.
     drawn: np.ndarray
     slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
-    kept: np.ndarray  # A stack of flat histograms, for nodes whose turn is to come.
+
+
+class Kept(NamedTuple):
+    """A stack of flat histograms, for nodes whose turn is to come. In `Work`, it would slow every call."""
+
+    histograms: np.ndarray
     owners: np.ndarray  # The node of each, then -1.
 
 
@@ -112,12 +117,12 @@ def fill_histogram(table: Table, work: Work, rows: np.ndarray, candidates: np.nd
 
 @compilable
 def inherit(
-    table: Table, work: Work, links: np.ndarray, left: int, candidates: np.ndarray, n_kept: int
+    table: Table, work: Work, stack: Kept, links: np.ndarray, left: int, candidates: np.ndarray, n_kept: int
 ) -> int:
     """From their parent's histogram, keep those of two siblings, the smaller on top. Returns how many."""
     left_is_smaller = links[left, link.N_RECORDS] < links[left + 1, link.N_RECORDS]
     smaller, larger = (left, left + 1) if left_is_smaller else (left + 1, left)
-    cells, kept = work.flat_histogram, work.kept
+    cells, kept = work.flat_histogram, stack.histograms
     if n_kept + 2 > len(kept) or np.int64(links[larger, link.N_RECORDS]) * len(candidates) < 4 * len(cells):
         return 0
     for cell in range(len(cells)):
@@ -127,7 +132,7 @@ def inherit(
     for cell in range(len(cells)):
         kept[n_kept, cell] -= cells[cell]
         kept[n_kept + 1, cell], cells[cell] = cells[cell], 0
-    work.owners[n_kept], work.owners[n_kept + 1] = larger, smaller
+    stack.owners[n_kept], stack.owners[n_kept + 1] = larger, smaller
     return 2
 
 
