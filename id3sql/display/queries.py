@@ -80,8 +80,7 @@ def _open_rows(model: Model) -> list[tuple[str, str]]:
         "features": "an array of the features that its node drew",
         "codes": "an array with the code of its value in each "
         + ("of those" if model.is_forest else "feature"),
-        "cells": "at a level of many rows, an array of numbers, each made of a node, "
-        "a class and the codes of a few features; the statement counts them, then takes them apart",
+        "cells": "on a large level: numbers that each pack a node, any class and a few features' codes",
     }
     melts = {query.sql.partition("melted AS (")[2].partition("\n)")[0] for query in model.queries}
     read = set(re.findall(r"\w+", " ".join(melts)))

@@ -73,10 +73,11 @@ class FileTable:
         defaults: FileDefaults,
     ) -> None:
         self._file, self._source = file, source
-        self.defaults, self.index = FileDefaults.of(defaults.fill(file)), list(source.index)
+        filled = defaults.fill(file)
+        self.defaults, self.index = FileDefaults.of(filled), list(source.index)
         self._stored = dict(zip(names, source.schema, strict=True))
         used = {name for name in names if name in types or name not in may_stay_text}
-        self._written_as = {**dict.fromkeys(names, file), **dict.fromkeys(used, defaults.fill(file))}
+        self._written_as = {**dict.fromkeys(names, file), **dict.fromkeys(used, filled)}
         untyped = set(source.untyped)
         surveys = {
             name: Survey(self._written_as[name], types.get(name))
