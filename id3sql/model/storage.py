@@ -20,10 +20,10 @@ from id3sql.model.base import Model, Summary
 from id3sql.model.forest import ForestFigures, ForestModel
 from id3sql.model.metrics import Evaluation
 from id3sql.model.nodes import LEAF, Nodes, splits_by_feature, starts
+from id3sql.model.stored_features import feature_content, read_feature
 from id3sql.model.tree import TreeModel
 from id3sql.options import Options
 from id3sql.tables.bins import Feature, beyond_all
-from id3sql.tables.columns import STORAGE
 from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
 
 FORMAT, VERSION = "id3sql-model", 1
@@ -90,8 +90,8 @@ def _content(model: Model) -> dict[str, Any]:
         else "forest-tree"
         if getattr(model, "in_forest", False)
         else "tree",
-        "features": [_feature_content(feature) for feature in model.features],
-        "label": {**_feature_content(model.label), "arrow_type": str(model.label_type)},
+        "features": [feature_content(feature) for feature in model.features],
+        "label": {**feature_content(model.label), "arrow_type": str(model.label_type)},
         "class_weights": model.class_weights.tolist(),
         "options": model.options.to_save(model.is_forest),
         "summary": {**summary, "left_out": list(model.summary.left_out.items())},
@@ -104,8 +104,8 @@ def _content(model: Model) -> dict[str, Any]:
 
 
 def _model(content: dict[str, Any]) -> Model:
-    features = [_feature(each) for each in content["features"]]
-    label = _feature(content["label"])
+    features = [read_feature(each) for each in content["features"]]
+    label = read_feature(content["label"])
     options = Options(**{name: _tuples(value) for name, value in content["options"].items()})
     shared = (
         features,
@@ -131,31 +131,6 @@ def _model(content: dict[str, Any]) -> Model:
         figures = {name: _tuples(value) for name, value in content["held_out"].items()}
         model.held_out = Evaluation(**{**figures, "labels": model.classes})
     return model
-
-
-def _feature_content(feature: Feature) -> dict[str, Any]:
-    content = {"name": feature.name, "type": feature.type, "has_missing": feature.has_missing}
-    if feature.categories is not None:
-        values = feature.categories.to_pylist()
-        return {
-            **content,
-            "categories": _finite(values) if pa.types.is_floating(feature.categories.type) else values,
-        }
-    edges = {"edges": _finite(feature.edges.tolist()), "edge_type": feature.edges.dtype.name}
-    return {**content, **edges, "exact": feature.exact}
-
-
-def _feature(content: dict[str, Any]) -> Feature:
-    name, kind, has_missing = content["name"], content["type"], content["has_missing"]
-    if "categories" in content:
-        values = (
-            list(map(float, content["categories"])) if kind in ("float", "decimal") else content["categories"]
-        )
-        return Feature(name, kind, pa.array(values, STORAGE[kind]), has_missing=has_missing)
-    edges = np.array(content["edges"], object).astype(
-        {"int64": np.int64, "float64": np.float64}[content["edge_type"]]
-    )
-    return Feature(name, kind, edges=edges, exact=content["exact"], has_missing=has_missing)
 
 
 def _tree_content(tree: Nodes, features: list[Feature]) -> dict[str, Any]:
@@ -227,11 +202,6 @@ def _arrow_type(text: str) -> pa.DataType:
     if zoned := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", text):
         return pa.timestamp(zoned[1], zoned[2])
     return pa.type_for_alias(text)
-
-
-def _finite(numbers: list[float]) -> list[float | str]:
-    """JSON has no infinity, so that is spelt as text."""
-    return [number if abs(number) != np.inf else str(number) for number in numbers]
 
 
 def _tuples(value: Any) -> Any:

@@ -7,7 +7,7 @@ is a value never seen. A number's code is 1 plus the count of edges below it.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,7 @@ class Feature:
     edges: np.ndarray = None  # type: ignore[assignment]
     exact: bool = True
     has_missing: bool = False
+    n_omitted: int = 0  # How many values `without_values` dropped.
 
     @property
     def categorical(self) -> bool:
@@ -58,8 +59,14 @@ class Feature:
     def n_codes(self) -> int:
         """How many codes the training rows can have, the missing one included."""
         if self.categories is not None:
-            return len(self.categories) + 1
-        return len(self.edges) + (1 if self.exact else 2)
+            return len(self.categories) + self.n_omitted + 1
+        return len(self.edges) + self.n_omitted + (1 if self.exact else 2)
+
+    def without_values(self) -> Feature:
+        """For a column that no split uses: a model has no need of its values, which may be private."""
+        if self.categories is not None:
+            return replace(self, categories=pa.nulls(0, self.categories.type), n_omitted=self.n_codes - 1)
+        return replace(self, edges=self.edges[:0].copy(), n_omitted=self.n_codes - 1) if self.exact else self
 
     @functools.cached_property
     def values(self) -> tuple[Any, ...]:
