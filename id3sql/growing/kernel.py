@@ -7,7 +7,6 @@ first pass dominates the cost, so the larger of two siblings takes its histogram
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -191,7 +190,7 @@ def _split_if_worthwhile(
             scores.score_cuts(rules, facts, scratch, n_values, numeric, work.present[first_bin] == 0, slot)
         merit = found[slot, scores.GAIN]
         if numeric and rules.gain_ratio:
-            merit -= math.log2(n_values - 1) / facts.rows
+            merit -= np.log2(n_values - 1) / facts.rows
         elif not numeric and table.first_bin[feature + 1] - first_bin > MANY_VALUES + 1:
             merit *= scores.credit_beyond_chance(rules, facts, scratch, n_values)
         found[slot, scores.MERIT] = merit

@@ -75,7 +75,7 @@ def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> t
     for live in range(n_live):
         count = sums[side, live] * sums[STEER, live]
         if 0 < count < size:
-            cost += count * math.log2(size / count)
+            cost += count * np.log2(size / count)
     return size, cost
 
 
@@ -95,7 +95,7 @@ def score_branch_per_value(rules: Rules, node: NodeFacts, work: Scratch, n_value
         if side == LEFT or (value == n_values and pooled_rows > 0):
             size, branch_cost = size_and_cost(rules.criterion, sums, side, node.n_live)
             cost += branch_cost
-            split_info += size / node.size * math.log2(node.size / size) if rules.gain_ratio else 0.0
+            split_info += size / node.size * np.log2(node.size / size) if rules.gain_ratio else 0.0
     n_branches = n_large + (pooled_rows > 0)
     if (
         n_large + (pooled_rows > 0 and pooled_rows >= rules.min_rows) >= 2
@@ -188,7 +188,7 @@ def score_cuts(
         found[N_BRANCHES] = 2
         if rules.gain_ratio:
             share = cuts[chosen, 3] / node.size
-            found[SPLIT_INFO] = -share * math.log2(share) - (1 - share) * math.log2(1 - share)
+            found[SPLIT_INFO] = -share * np.log2(share) - (1 - share) * np.log2(1 - share)
 
 
 @compilable
