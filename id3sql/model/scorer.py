@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import threading
 from collections import Counter
@@ -72,16 +73,28 @@ def plan_outputs(
         )
     outputs = Outputs(
         output,
-        tuple(f"probability_{label if isinstance(label, str) else show(label)}" for label in model.classes)
-        if probabilities
-        else (),
+        _probability_names(model.classes) if probabilities else (),
         ("node_id", "rule") if explain else (),
         _cutoff(model, positive, threshold),
         on_unseen == "error",
     )
-    if output in outputs.names[1:]:
+    if output.casefold() in map(str.casefold, outputs.names[1:]):
         raise Id3SqlError(f"output={output!r} is the name of another new column. Choose a different one.")
     return outputs
+
+
+def _probability_names(classes: Sequence[Any]) -> tuple[str, ...]:
+    """Spark and SQL ignore case in names, so after the class `Yes`, `yes` gets `probability_yes_2`."""
+    plain = [f"probability_{label if isinstance(label, str) else show(label)}" for label in classes]
+    reserved = set(map(str.casefold, plain))
+    names: dict[str, str] = {}  # By their folded form.
+    for name in plain:
+        if name.casefold() in names:
+            numbered = (f"{name}_{number}" for number in itertools.count(2))
+            name = next(each for each in numbered if each.casefold() not in reserved)
+            reserved.add(name.casefold())
+        names[name.casefold()] = name
+    return tuple(names.values())
 
 
 def _cutoff(model: Model, positive: Any, threshold: float | None) -> Cutoff | None:
