@@ -100,8 +100,8 @@ def model_fields(table: TrainingTable, options: Options, learned: Sequence[Learn
         seconds=table.progress.seconds,
     )
     return {
-        "features": coding.features,
-        "label": coding.label,
+        "features": [feature.with_zone(table.source) for feature in coding.features],
+        "label": replace(coding.label.with_zone(table.source), has_missing=coding.n_unlabelled > 0),
         "label_type": table.source.plain_type(coding.label.name),
         "class_weights": table.class_weights,
         "nodes_by_tree": [each.tree for each in learned],

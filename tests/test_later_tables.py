@@ -146,3 +146,8 @@ def test_a_parquet_files_pandas_index_is_kept_but_is_no_feature(tmp_path):
     model = id3sql.fit(tmp_path / "w.parquet", "play")
     assert (len(model.features), model.summary.left_out) == (4, {})
     pd.testing.assert_frame_equal(model.predict(tmp_path / "w.parquet"), model.predict(frame))
+
+
+def test_a_saved_model_remembers_the_time_zone(tmp_path):
+    fit(DAYS.assign(day=DAYS.day.dt.tz_localize("Asia/Tokyo"))).save(tmp_path / "m.json")
+    assert id3sql.load(tmp_path / "m.json").features[0].zone == "Asia/Tokyo"

@@ -17,6 +17,8 @@ def feature_content(feature: Feature) -> dict[str, Any]:
     content: dict[str, Any] = {"name": feature.name, "type": feature.type, "has_missing": feature.has_missing}
     if feature.n_omitted:
         content["n_omitted"] = feature.n_omitted
+    if feature.zone:
+        content["zone"] = feature.zone
     if feature.categories is not None:
         values = feature.categories.to_pylist()
         content["categories"] = _finite(values) if pa.types.is_floating(feature.categories.type) else values
@@ -29,6 +31,7 @@ def feature_content(feature: Feature) -> dict[str, Any]:
 def read_feature(content: dict[str, Any]) -> Feature:
     name, kind = content["name"], content["type"]
     shared = {"has_missing": content["has_missing"], "n_omitted": content.get("n_omitted", 0)}
+    shared["zone"] = content.get("zone")
     if "categories" in content:
         values = content["categories"]
         values = list(map(float, values)) if kind in ("float", "decimal") else values

@@ -46,6 +46,7 @@ class Feature:
     exact: bool = True
     has_missing: bool = False
     n_omitted: int = 0  # How many values `without_values` dropped.
+    zone: str | None = None  # The time zone in which the training table showed a timestamptz.
 
     @property
     def categorical(self) -> bool:
@@ -61,6 +62,10 @@ class Feature:
         if self.categories is not None:
             return len(self.categories) + self.n_omitted + 1
         return len(self.edges) + self.n_omitted + (1 if self.exact else 2)
+
+    def with_zone(self, source: Any) -> Feature:
+        """Remember the training table's time zone, in which later times that lack one are read."""
+        return replace(self, zone=source.zone_of(self.name)) if self.type == "timestamptz" else self
 
     def without_values(self) -> Feature:
         """For a column that no split uses: a model has no need of its values, which may be private."""

@@ -44,6 +44,10 @@ class LocalSource:
     def type_of(self, name: str) -> str:
         return column_type(name, self.arrow_type(name))
 
+    def zone_of(self, name: str) -> str:
+        """The time zone of a timestamptz column."""
+        return self.plain_type(name).tz
+
     def read(self, names: Sequence[str]) -> Iterator[pa.Table | pa.RecordBatch]:
         return _slices(self.table.select(names))
 

@@ -71,6 +71,10 @@ class SparkSource:
             return pa.timestamp("us", "UTC")
         return pa.string() if kind == "text" else to_arrow_type(self._types[name])
 
+    def zone_of(self, name: str) -> str:
+        """The time zone of a timestamptz column: the one in which `toPandas` gives its local times."""
+        return self.session.conf.get("spark.sql.session.timeZone")
+
     def read_as(self, column: Column) -> Column:
         """The column with the type to read it as: its own if it is a number, and else the model's."""
         if type(self._types[column.name]).__name__ == "NullType":
