@@ -163,9 +163,15 @@ def test_short_rows_can_be_padded(save):
     }
 
 
-def test_a_totals_row_gets_a_note(save, caplog):
-    open_file(save(CLEAN + "Total,12,22.5,\n"), label="sold")
-    assert "'Total'" in caplog.text
+@IN_MEMORY_AND_STREAMED
+@pytest.mark.parametrize("last", ["Total,12,22.5,", "Grand total:,,22.50,yes", ",Sum,22.5,3"])
+def test_a_row_of_sums_is_left_out(save, caplog, last, memory_limit):
+    assert contents(open_file(save(CLEAN + last), label="sold", memory_limit=memory_limit)) == TABLE
+    assert "Left out the last row" in caplog.text
+
+
+def test_a_row_that_is_only_named_total_is_data(save):
+    assert contents(open_file(save(CLEAN + "Total,7,1.5,no\n"), label="sold"))["size"] == [3, 4, 5, 7]
 
 
 def test_a_header_alone_is_a_table_without_rows(save):
@@ -185,7 +191,6 @@ def test_a_header_alone_is_a_table_without_rows(save):
         ["2", "3", "4", "5more"],
         ["1", "99999999999999999999"],
         ["2024-02-30", "2024-02-01"],
-        ["01/02/2024", "03/04/2024"],
         ['a "b" c', "it's"],
     ],
     ids=str,
@@ -244,10 +249,10 @@ def test_stray_words_among_many_numbers(column):
     assert column(cells, categorical=["x"]) == ("string", cells)
 
 
-def test_other_dates_get_a_note_and_an_option(column, caplog):
-    assert column(["31/01/2024"])[0] == "string"
+def test_unrecognised_dates_get_a_note_and_an_option(column, caplog):
+    assert column(["31 01 2024"])[0] == "string"
     assert "--date-format" in caplog.text
-    assert column(["31/01/2024"], date_format="%d/%m/%Y") == ("date32[day]", [date(2024, 1, 31)])
+    assert column(["31 01 2024"], date_format="%d %m %Y") == ("date32[day]", [date(2024, 1, 31)])
 
 
 @IN_MEMORY_AND_STREAMED
@@ -293,9 +298,9 @@ def test_cells_come_back_as_they_were(save, memory_limit):
     file = save('Title\nSIZE;note\n1,50;" a;b "\n;\n?;007\n')
     table = open_file(file, types={"size": "float"}, memory_limit=memory_limit)
     [(cells, typed)] = table.cells_beside(["size"])
-    assert cells.to_pydict() == {"SIZE": ["1,50", "?"], "note": [" a;b ", "007"]}
-    assert typed.to_pydict() == {"size": [1.5, None]}
-    assert [batch.num_rows for batch in table.batches([])] == [2]
+    assert cells.to_pydict() == {"SIZE": ["1,50", None, "?"], "note": [" a;b ", None, "007"]}
+    assert typed.to_pydict() == {"size": [1.5, None, None]}
+    assert [batch.num_rows for batch in table.batches([])] == [3]
 
 
 def test_reading_csv_imports_nothing_heavy(save):
@@ -304,7 +309,15 @@ def test_reading_csv_imports_nothing_heavy(save):
         "table = open_file(File(sys.argv[1])); list(table.batches(table.schema.names));"
         "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, save(CLEAN).path], text=True)
+    printed = subprocess.check_output(
+        [
+            sys.executable,
+            "-c",
+            script,
+            save(CLEAN.replace("Bern", "30/08/2023 9:30").replace("Köln", "").replace(",3,", ",$3,")).path,
+        ],
+        text=True,
+    )
     assert printed.strip() == "[]"
 
 

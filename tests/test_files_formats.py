@@ -67,7 +67,7 @@ def test_folders_that_are_not_plain_parquet_are_refused(tmp_path):
 
 def test_json_lines(tmp_path):
     rows = [
-        {"n": 1, "size": 1.5, "ok": True, "code": "007", "day": "2024-01-31", "other": "01-02-2024"},
+        {"n": 1, "size": 1.5, "ok": True, "code": "007", "day": "2024-01-31", "other": "01-02-24"},
         {"n": None, "size": "NA", "ok": False, "code": "12", "late": "x"},
     ]
     text = "\ufeff" + "\r\n\r\n".join(map(json.dumps, rows))
@@ -80,7 +80,7 @@ def test_json_lines(tmp_path):
             "ok": [True, False],
             "code": ["007", "12"],
             "day": [date(2024, 1, 31), None],
-            "other": ["01-02-2024", None],
+            "other": ["01-02-24", None],
             "late": [None, "x"],
         }
 

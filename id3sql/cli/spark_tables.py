@@ -19,8 +19,9 @@ import pyarrow.parquet as pq
 from id3sql.cli.sources import is_on_this_machine
 from id3sql.cli.spark_session import spark_session
 from id3sql.errors import Id3SqlError
-from id3sql.tables.files import File, open_file
-from id3sql.tables.reading.file import format_by_ending
+from id3sql.tables.columns import column_type
+from id3sql.tables.files import File, FileTable, open_file
+from id3sql.tables.reading.file import NO_DEFAULTS, format_by_ending
 from id3sql.tables.reading.unpacking import LocalFile
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class SparkTables:
         self._cleanup, self._master = cleanup, master
         self._remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
         self._shares_disk = not self._remote and (master or "local").startswith("local")
+        self.file_defaults = NO_DEFAULTS
+        """How the command's first file wrote its values. A fit on Spark sees only a DataFrame."""
+        self._first_types: dict[str, str] | None = None
 
     @functools.cached_property
     def session(self) -> SparkSession:
@@ -54,7 +58,7 @@ class SparkTables:
     def table(self, file: File, **reading: Any) -> DataFrame:
         if self.is_elsewhere(file):
             return self._remote_table(file, reading)
-        table = open_file(file, **reading)
+        table = self._open(file, reading)
         if self._shares_disk and _is_plain_parquet(file, table.schema):
             return self.session.read.parquet("file:" + _escaped(os.path.abspath(file.path)))
         return self.send(table.batches(table.schema.names), table.schema)
@@ -72,6 +76,16 @@ class SparkTables:
         # Before Spark 4, only rows keep whole numbers with gaps from turning into floats.
         rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
         return self.session.createDataFrame(rows, spark_schema)
+
+    def _open(self, file: File, reading: dict[str, Any]) -> FileTable:
+        """A second file is the validation table, which is read as the training file was."""
+        if self._first_types is not None:
+            return open_file(file, **{**reading, "types": self._first_types, "defaults": self.file_defaults})
+        table = open_file(file, **reading)
+        used = [field for field in table.schema if table.roles.is_used(field.name)]
+        self._first_types = {field.name: column_type(field.name, field.type) for field in used}
+        self.file_defaults = table.defaults
+        return table
 
     def _send_by_disk(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> DataFrame:
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="id3sql-"))
@@ -98,7 +112,7 @@ class SparkTables:
         copy = LocalFile()
         copy.path.write_bytes(found[0].content)
         fetched = dataclasses.replace(file, path=copy.path, format=file.format or format_by_ending(location))
-        table = open_file(fetched, **reading)
+        table = self._open(fetched, reading)
         return self.send(table.batches(table.schema.names), table.schema)
 
 

@@ -1,4 +1,4 @@
-"""Files as tables: CSV, TSV, Parquet, JSON Lines and workbooks, typed from their whole columns."""
+"""Files as tables: CSV, TSV, Parquet, JSON Lines, workbooks, ARFF and LIBSVM, typed from whole columns."""
 
 from __future__ import annotations
 
@@ -6,25 +6,20 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
 from id3sql.machine import physical_memory
-from id3sql.tables.columns import NUMBER_TYPES
-from id3sql.tables.reading.cells import TEXT_CODES, Reading
 from id3sql.tables.reading.delimited import DelimitedSource
 from id3sql.tables.reading.file import NO_DEFAULTS, File, FileDefaults
-from id3sql.tables.reading.header import respell
+from id3sql.tables.reading.header import Expected, respell
+from id3sql.tables.reading.inference import Roles, TypeInference, as_text
 from id3sql.tables.reading.source import Source, batch_of
-from id3sql.tables.reading.survey import Survey
-from id3sql.tables.reading.unpacking import unpack
-from id3sql.tables.reading.verdict import Verdict, usual_decimal
+from id3sql.tables.reading.unpacking import LocalFile, unpack
 
 __all__ = ["File", "FileTable", "open_file"]
 
-_TEXT_TYPES = (pa.string(), TEXT_CODES)
 _MOST_KEPT = 4 * 2**30
 
 
@@ -44,72 +39,52 @@ def open_file(
     Args:
         label: Shows where the header is. Like every name given here, it is matched in any letter case.
         types: The types that a model needs, by column. Such columns are read as those types, or refused.
-        categorical, ignored: Columns that stay text, rather than be refused, if only some cells are numbers.
+            Without a label, the rows are to be scored, so those whose cells are all empty are kept.
+        categorical, ignored: Columns that stay text unless they hold only plain numbers or ISO dates.
         used: If given, every other column but the label is treated as ignored.
         defaults: A model's, for the options that `file` leaves out. Ignored columns do not take them.
-        memory_limit: A text file that needs more bytes than this is parsed anew for each pass.
+        memory_limit: The reader's bytes. A text file that needs more is parsed anew for each pass.
     """
+    is_scored = types is not None and label is None
     types = types or {}
     header_names = [*([] if label is None else [label]), *types]
     memory_limit = memory_limit or min(_MOST_KEPT, physical_memory() // 8)
     with _reading(file):
-        source = _open_source(defaults.fill(file), header_names, memory_limit, defaults.decimal)
+        local, format = unpack(file)
+        if format == "excel":  # Its numbers have no decimal mark of their own.
+            defaults = defaults._replace(decimals=())
+        expected = Expected(header_names, label, defaults)
+        source = _open_source(
+            local, format, defaults.fill(file), expected, used or (), memory_limit, is_scored
+        )
         names = respell(source.schema.names, {*header_names, *categorical, *ignored, *(used or ())})
-        if used is not None or types:
+        if used is not None or types or is_scored:
             ignored = {*ignored, *set(names).difference(used or (), header_names)}
-        return FileTable(file, source, names, types, {*categorical, *ignored}, defaults)
+        return FileTable(file, source, names, Roles(label, types, set(categorical), set(ignored)), defaults)
 
 
 class FileTable:
     """An opened file. It can be read any number of times, and always gives its rows in the same order."""
 
     def __init__(
-        self,
-        file: File,
-        source: Source,
-        names: Sequence[str],
-        types: Mapping[str, str],
-        may_stay_text: Collection[str],
-        defaults: FileDefaults,
+        self, file: File, source: Source, names: Sequence[str], roles: Roles, defaults: FileDefaults
     ) -> None:
-        self._file, self._source = file, source
-        filled = defaults.fill(file)
-        self.defaults, self.index = FileDefaults.of(filled), list(source.index)
+        self._file, self._source, self.roles = file, source, roles
         self._stored = dict(zip(names, source.schema, strict=True))
-        used = {name for name in names if name in types or name not in may_stay_text}
-        self._written_as = {**dict.fromkeys(names, file), **dict.fromkeys(used, filled)}
-        untyped = set(source.untyped)
-        surveys = {
-            name: Survey(self._written_as[name], types.get(name))
-            for name, field in self._stored.items()
-            if field.name in untyped or (name in types and not _serves_as(field.type, types[name]))
-        }
-        self._surveyed_numbers = self._survey(
-            {name: surveys[name] for name in surveys if types.get(name) != "text"}
-        )
-        decimal = file.decimal or usual_decimal(surveys.values())
-        self._readings: dict[str, Reading] = {}
-        for name, survey in surveys.items():
-            remembered = defaults.decimal if name in used else None
-            if remembered and decimal in (None, remembered):  # Unless this file shows the other mark.
-                survey.prefer(remembered, is_shown=decimal is not None)
-            verdict = Verdict(name, survey, file, decimal or remembered)
-            if name not in types:
-                reading = verdict.inferred(may_stay_text=name in may_stay_text)
-            else:
-                reading = None if types[name] == "text" else verdict.required(types[name])
-            as_text = Reading(TEXT_CODES if self._stored[name].type == TEXT_CODES else pa.string())
-            self._readings[name] = reading or as_text
+        inference = TypeInference(file, source, self._stored, roles, defaults)
+        self._readings, self._surveyed_numbers = inference.readings, inference.numbers
+        self.defaults, self.index = inference.defaults, list(source.index)
         self.schema = pa.schema(
             (name, self._readings.get(name, field).type)
             for name, field in self._stored.items()
             if name not in self.index
         )
         self.cells_schema: pa.Schema = source.schema
+        untyped = set(source.untyped)
         self._forced = {
             name
-            for name, survey in surveys.items()
-            if name in types and (survey.code is not None or self._stored[name].name not in untyped)
+            for name, survey in inference.surveys.items()
+            if name in roles.types and (survey.code is not None or self._stored[name].name not in untyped)
         }.union(self.index)
 
     def whole(self) -> pa.Table:
@@ -160,72 +135,48 @@ class FileTable:
         numbers = self._surveyed_numbers.get((name, batch_number))
         if numbers is not None and numbers.type == reading.type and reading.decimal == ".":
             return numbers
-        return reading.read(self._as_text(name, cells), self._written_as[name])
-
-    def _as_text(self, name: str, cells: pa.Array) -> pa.Array:
-        try:
-            return cells if cells.type in _TEXT_TYPES else cells.cast(pa.string())
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            raise Id3SqlError(
-                f"Column {name!r} of {self._file} holds {cells.type}, which the model cannot use."
-            ) from None
-
-    def _survey(self, surveys: Mapping[str, Survey]) -> dict[tuple[str, int], pa.Array]:
-        """Show every cell to its column's survey, and keep the numbers read on the way if there is room."""
-        kept: dict[tuple[str, int], pa.Array] = {}
-        if not surveys:
-            return kept
-
-        def observe(name: str, cells: pa.Array) -> pa.Array | None:
-            return surveys[name].observe(self._as_text(name, cells))
-
-        with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            for number, batch in enumerate(
-                self._source.batches([self._stored[name].name for name in surveys])
-            ):
-                for name, numbers in zip(surveys, threads.map(observe, surveys, batch.columns), strict=True):
-                    if numbers is not None and self._source.in_memory:
-                        kept[name, number] = numbers
-        return kept
+        return reading.read(as_text(cells, name, self._file))
 
 
 def _open_source(
-    file: File, header_names: Collection[str], memory_limit: int, default_decimal: str | None
+    local: LocalFile,
+    format: str,
+    file: File,
+    expected: Expected,
+    used: Collection[str],
+    memory_limit: int,
+    is_scored: bool,
 ) -> Source:
-    local, format = unpack(file)
     # Each format's library is imported only when it is needed.
     if format == "parquet":
         from id3sql.tables.reading.parquet import ParquetSource
 
-        return ParquetSource(local, file)
+        return ParquetSource(local, file, memory_limit)
     if format == "jsonl":
         from id3sql.tables.reading.json_lines import json_source
 
-        return json_source(local, file)
+        return json_source(local, file, memory_limit)
+    if format == "arff":
+        from id3sql.tables.reading.arff import arff_source
+
+        return arff_source(local, file, memory_limit)
+    if format == "libsvm":
+        from id3sql.tables.reading.libsvm import LibsvmSource
+
+        return LibsvmSource(local, file, [*expected.names, *used])
     if format == "excel":
         from id3sql.tables.reading.workbook import sheet_as_csv
 
         # Its numbers become text, which must have the mark that will be looked for.
-        file = dataclasses.replace(file, decimal=file.decimal or default_decimal)
-        local, file = sheet_as_csv(local, file, header_names), dataclasses.replace(file, separator=",")
+        file = dataclasses.replace(file, decimal=file.decimal or expected.defaults.decimal)
+        local, file = sheet_as_csv(local, file, expected.names), dataclasses.replace(file, separator=",")
     elif file.format == "tsv" and file.separator is None:
         file = dataclasses.replace(file, separator="\t")
-    return DelimitedSource(local, file, header_names, memory_limit)
+    return DelimitedSource(local, file, expected, memory_limit, is_scored)
 
 
 def _plain(cells: pa.Array) -> pa.Array:
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-
-
-def _serves_as(stored: pa.DataType, wanted: str) -> bool:
-    """Whether a column that the file types is of the wanted family, so that it needs no rereading."""
-    if wanted == "text":
-        return stored in _TEXT_TYPES or pa.types.is_boolean(stored)  # Only the model knows their spelling.
-    if wanted == "boolean":
-        return pa.types.is_boolean(stored)
-    if wanted in NUMBER_TYPES:
-        return pa.types.is_integer(stored) or pa.types.is_floating(stored) or pa.types.is_decimal(stored)
-    return pa.types.is_date(stored) if wanted == "date" else pa.types.is_timestamp(stored)
 
 
 @contextlib.contextmanager

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from id3sql.atomic import replacing
 from id3sql.errors import Id3SqlError
-from id3sql.tables.reading.cells import by_distinct, texts
+from id3sql.tables.reading.cells import by_distinct
 from id3sql.tables.reading.file import format_by_ending
+from id3sql.tables.reading.strings import texts
 
 _COMPRESSION_BY_ENDING = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _NOTHING, _QUOTE, _LINE_END = texts(["", '"', "\n"])
@@ -26,7 +27,7 @@ def output_format(path: str | os.PathLike[str]) -> str:
     """The format that a path's ending asks for. An ending that names none is CSV."""
     format, ending = format_by_ending(path) or "csv", PurePath(path).suffix.lower()
     if (
-        format == "excel"
+        format in ("excel", "arff", "libsvm")
         or ending in (".xz", ".zip")
         or (format == "parquet" and ending in _COMPRESSION_BY_ENDING)
     ):

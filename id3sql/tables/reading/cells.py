@@ -1,23 +1,21 @@
-"""Reading cells of text as text, numbers, booleans or moments.
-
-Nothing here passes a Python value to Arrow as data: the first such conversion imports pandas, which
-takes longer than a small fit.
-"""
+"""Reading cells of text as text, numbers, booleans or moments."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from id3sql.tables.reading.file import File
+from id3sql.tables.reading.amounts import without_unit
+from id3sql.tables.reading.dates import iso_moments
+from id3sql.tables.reading.file import Spelling
+from id3sql.tables.reading.strings import NO_TEXT, matches, texts
 
 TEXT_CODES = pa.dictionary(pa.int32(), pa.string())
+TEXT_TYPES = (pa.string(), TEXT_CODES)
 MOMENT_TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
@@ -27,15 +25,7 @@ TRUE_WORDS = "true|t|yes|y|1|1\\.0"
 FALSE_WORDS = "false|f|no|n|0|0\\.0"
 GROUP_MARKS = " \u00a0\u202f'’"
 
-_NO_TEXT = pa.nulls(1, pa.string())[0]
 _PROBE_CELLS = 64
-
-
-def texts(values: Sequence[str]) -> pa.Array:
-    encoded = [value.encode(errors="replace") for value in values]
-    offsets = np.array([0, *itertools.accumulate(map(len, encoded))], np.int32)
-    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
-
 
 # These mean "no value" only among numbers and dates. In a text column they are categories.
 _GAP_WORDS = texts(
@@ -44,22 +34,19 @@ _GAP_WORDS = texts(
 )
 
 
-def matches(cells: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
-
-
 def is_blank(cells: pa.Array) -> pa.Array:
     return pc.or_kleene(cells.is_null(), by_distinct(cells, pc.utf8_is_space))
 
 
-def cleaned(cells: pa.Array, file: File) -> pa.Array:
+def cleaned(cells: pa.Array, spelling: Spelling) -> pa.Array:
     """Without outer spaces, and NULL where nothing is left or the user's `missing` says so."""
-    return _without(pc.utf8_trim_whitespace(cells), texts(["", *map(str.strip, file.missing or ())]))
+    return _without(pc.utf8_trim_whitespace(cells), texts(["", *map(str.strip, spelling.missing)]))
 
 
-def values_of(cells: pa.Array, file: File) -> pa.Array:
+def values_of(cells: pa.Array, spelling: Spelling) -> pa.Array:
     """Cleaned for reading as something other than text."""
-    return _without(cleaned(cells, file), _GAP_WORDS)
+    values = _without(cleaned(cells, spelling), _GAP_WORDS)
+    return values if spelling.unit is None else without_unit(values, spelling.unit)
 
 
 def plain_numbers(cells: pa.Array) -> pa.Array | None:
@@ -81,36 +68,27 @@ def bare_numbers(values: pa.Array, decimal: str) -> pa.Array:
     return bare if decimal == "." else pc.replace_substring(bare, ",", ".")
 
 
-def iso_moments(values: pa.Array, file: File) -> pa.Array:
-    """Respelt for Arrow: those in the user's `date_format` as ISO, and none finer than a microsecond."""
-    if file.date_format is not None:
-        codes = values.dictionary_encode()
-        respelt = [_as_iso(value, file.date_format) for value in codes.dictionary.to_pylist()]
-        values = texts(respelt).take(codes.indices)
-    values = pc.replace_substring_regex(values, r"(:\d\d\.\d{6})\d+", r"\1")
-    return pc.replace_substring(values, " UTC", "Z")
-
-
 @dataclass(frozen=True)
 class Reading:
     """How one column's cells become values. A survey of the column has shown that they all can."""
 
     type: pa.DataType
+    spelling: Spelling
     decimal: str = "."
 
-    def read(self, cells: pa.Array, file: File) -> pa.Array:
+    def read(self, cells: pa.Array) -> pa.Array:
         if self.type == TEXT_CODES:
-            return _cleaned_codes(cells, file)
-        return by_distinct(cells, lambda distinct: self._read_each(distinct, file))
+            return _cleaned_codes(cells, self.spelling)
+        return by_distinct(cells, self._read_each)
 
-    def _read_each(self, cells: pa.Array, file: File) -> pa.Array:
+    def _read_each(self, cells: pa.Array) -> pa.Array:
         if self.type == pa.string():
-            return cleaned(cells, file)
-        values = values_of(cells, file)
+            return cleaned(cells, self.spelling)
+        values = values_of(cells, self.spelling)
         if self.type == pa.bool_():
             return matches(values, f"(?i:{TRUE_WORDS})")
         if pa.types.is_temporal(self.type):
-            moments = iso_moments(values, file)
+            moments = iso_moments(values, self.spelling.date_format)
             is_date = self.type == pa.date32()
             return (moments.cast(pa.timestamp("us")) if is_date else moments).cast(self.type)
         numbers = plain_numbers(values) if self.decimal == "." else None
@@ -127,11 +105,11 @@ def by_distinct(cells: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa
 
 def _without(cells: pa.Array, words: pa.Array) -> pa.Array:
     found = pc.is_in(cells, value_set=words)
-    return pc.if_else(found, _NO_TEXT, cells) if pc.any(found).as_py() else cells
+    return pc.if_else(found, NO_TEXT, cells) if pc.any(found).as_py() else cells
 
 
-def _cleaned_codes(cells: pa.DictionaryArray, file: File) -> pa.DictionaryArray:
-    distinct = cleaned(cells.dictionary, file)
+def _cleaned_codes(cells: pa.DictionaryArray, spelling: Spelling) -> pa.DictionaryArray:
+    distinct = cleaned(cells.dictionary, spelling)
     if distinct.equals(cells.dictionary):
         return cells
     merged = distinct.dictionary_encode()
@@ -148,11 +126,3 @@ def _has_leading_zero(cells: pa.Array) -> bool:
     starts = offsets[:-1]
     zeros = starts[(text.take(starts, mode="clip") == ord("0")) & (np.diff(offsets) > 1)]
     return bool((text.take(zeros + 1) != ord(".")).any())
-
-
-def _as_iso(value: str, date_format: str) -> str:
-    try:
-        moment = datetime.strptime(value, date_format)
-    except ValueError:
-        return value
-    return moment.isoformat().removesuffix("T00:00:00")

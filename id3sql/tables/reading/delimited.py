@@ -22,8 +22,10 @@ from id3sql.errors import Id3SqlError
 from id3sql.tables.columns import block_rows
 from id3sql.tables.reading.cells import TEXT_CODES, is_blank
 from id3sql.tables.reading.file import File, option
-from id3sql.tables.reading.header import Row, find_header, folded, unnamed, usual_width
+from id3sql.tables.reading.header import Expected, Row, find_header, folded, unnamed, usual_width
+from id3sql.tables.reading.quotes import StrayQuotes, rows_with_line_ends, stray_quotes_error
 from id3sql.tables.reading.source import batch_of
+from id3sql.tables.reading.totals import is_named_total, sums_the_rest
 from id3sql.tables.reading.unpacking import LocalFile, undecodable
 
 _log = logging.getLogger(__name__)
@@ -31,38 +33,53 @@ _log = logging.getLogger(__name__)
 _SEPARATORS = (",", "\t", ";", "|")
 _HEAD_LINES = 500
 _LONGEST_CELL = 1 << 22
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|合计|总计):?")
 _END_OF_FILE = "\0\0\0"
 # Parsed cells, and the numbers read from them, take about this many times the file's size.
 _GROWTH_IN_MEMORY = 3
+# Arrow's streaming reader holds dozens of blocks ahead.
+_BLOCKS_IN_MEMORY = 128
+_SMALLEST_BLOCK = 1 << 18
 
 
 class DelimitedSource:
+    """If the rows are to be scored, each is kept, even one whose cells are all empty."""
+
     index: Collection[str] = ()
 
-    def __init__(self, local: LocalFile, file: File, expected: Collection[str], memory_limit: int) -> None:
+    def __init__(
+        self, local: LocalFile, file: File, expected: Expected, memory_limit: int, is_scored: bool
+    ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-        self._local, self._file = local, file
+        self._local, self._file, self._is_scored = local, file, is_scored
         head = list(itertools.islice(self._lines(), _HEAD_LINES + (file.header or 0)))
         if any("\0" in line for line in head[:1]):
             raise undecodable(file)
         declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None
         if declared:
             head[0] = "\n"
-        self._separator = file.separator or (declared[1] if declared else _find_separator(head, expected))
+        self._separator = file.separator or (
+            declared[1] if declared else _find_separator(head, expected.names)
+        )
         rows = _filled_rows(head, self._separator)
         if not rows:
             raise Id3SqlError(f"{file} is empty.")
         names, self._lines_before_data = find_header(rows, file, expected)
+        self.has_header = self._lines_before_data > 0
         self._lines_before_data = max(self._lines_before_data, bool(declared))
         data = [row.cells for row in rows if row.first_line > self._lines_before_data]
         self._all_columns = pa.schema(
             (name, _text_type([cells[position] for cells in data if position < len(cells)]))
             for position, name in enumerate(names)
         )
-        self._line_bytes = sum(map(len, head)) // len(head) + 1
+        self._quotes = StrayQuotes(self._separator, len(names), data)
         self._is_tidied = False
         self.in_memory = local.path.stat().st_size * _GROWTH_IN_MEMORY <= memory_limit
+        if self.in_memory:
+            line_bytes = sum(map(len, head)) // len(head) + 1
+            self._block_bytes = max(_LONGEST_CELL, min(line_bytes * block_rows(len(names)), 32 << 20))
+        else:
+            least = max(_SMALLEST_BLOCK, 16 * max(map(len, head)))
+            self._block_bytes = min(_LONGEST_CELL, max(least, memory_limit // _BLOCKS_IN_MEMORY))
 
         # Arrow neither merges runs of spaces nor sees a quote that follows a space.
         spaced_quote = re.compile(f'(^|{re.escape(self._separator)}) +"')
@@ -71,11 +88,12 @@ class DelimitedSource:
         try:
             unused = self._check()
         except pa.ArrowInvalid:
+            self._block_bytes = max(self._block_bytes, _LONGEST_CELL)  # A row must fit a block.
             self._tidy()
             unused = self._check()
         self.schema = pa.schema(field for field in self._all_columns if field.name not in unused)
         self.untyped = self.schema.names
-        if len(names) == 1 and expected and folded(names[0]) not in map(folded, expected):
+        if len(names) == 1 and expected.names and folded(names[0]) not in map(folded, expected.names):
             raise Id3SqlError(
                 f"{file} has the single column {names[0]!r}. If a character separates its cells, "
                 f"name it, as in {option('separator', 'space')}."
@@ -83,36 +101,48 @@ class DelimitedSource:
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(self.schema.field(name) for name in columns)
-        for batch in self._kept if self.in_memory else self._parse():
+        for batch in self._data():
             yield batch_of([batch.column(name) for name in columns], schema, batch.num_rows)
+
+    def _data(self) -> Iterator[pa.RecordBatch]:
+        n_left = self._n_rows
+        for batch in self._kept if self.in_memory else self._parse():
+            if n_left > 0:
+                yield batch.slice(0, n_left)
+            n_left -= batch.num_rows
 
     def _check(self) -> set[str]:
         """Parse the whole file, and return the columns that have neither a name nor a value."""
         self._kept: list[pa.RecordBatch] = []
         unused = {name for position, name in enumerate(self._all_columns.names) if name == unnamed(position)}
-        last_row = [""]
+        last_row, self._n_rows = [""], 0
         for batch in self._parse():
             unused = {name for name in unused if pc.all(is_blank(batch.column(name))).as_py()}
+            self._n_rows += batch.num_rows
             last_row = [column[-1].as_py() or "" for column in batch.columns]
+            if not self._is_tidied and any(map(self._quotes.join_rows, rows_with_line_ends(batch))):
+                raise pa.ArrowInvalid("Two stray quotes have swallowed rows.")
             if self.in_memory:
                 self._kept.append(batch)
         if re.search("[\r\n]", last_row[-1]) and not self._is_tidied:
             raise pa.ArrowInvalid("A quote that is never closed may have swallowed the last rows.")
-        if _TOTAL.fullmatch(last_row[0].strip()):
-            _log.warning(
-                f"The last row of {self._file} is read as data, though it starts with {last_row[0]!r}."
-            )
+        if is_named_total(last_row):
+            word = next(filter(str.strip, last_row))
+            if not self._is_scored and self._n_rows > 2 and sums_the_rest(last_row, self._data()):
+                self._n_rows -= 1
+                _log.warning(f"Left out the last row of {self._file}, {word!r}, which sums the others.")
+            else:
+                _log.warning(f"The last row of {self._file} is read as data, though it starts with {word!r}.")
         return unused
 
     def _parse(self) -> Iterator[pa.RecordBatch]:
-        # Arrow's streaming reader holds dozens of blocks ahead.
-        largest_block = 32 << 20 if self.in_memory else _LONGEST_CELL
-        block = self._line_bytes * block_rows(len(self._all_columns))
         options = {
             "read_options": arrow_csv.ReadOptions(
-                column_names=self._all_columns.names, block_size=max(_LONGEST_CELL, min(block, largest_block))
+                column_names=self._all_columns.names, block_size=self._block_bytes
             ),
-            "parse_options": arrow_csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+            "parse_options": arrow_csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=not self._is_row([])
+            ),
             "convert_options": arrow_csv.ConvertOptions(
                 column_types=self._all_columns, null_values=[""], strings_can_be_null=True
             ),
@@ -126,7 +156,14 @@ class DelimitedSource:
             batches = arrow_csv.read_csv(stream, **options).to_batches()
         else:
             batches = arrow_csv.open_csv(stream, **options)
-        yield from (batch for batch in map(_without_empty_rows, batches) if batch.num_rows)
+        yield from filter(len, batches if self._is_scored else map(_without_empty_rows, batches))
+
+    def _is_row(self, cells: Sequence[str]) -> bool:
+        """An empty row counts only if it has separators, or if the table's one column needs none."""
+        if any(map(str.strip, cells)):
+            return True
+        has_separators = len(cells) > 1 and self._separator != " "
+        return self._is_scored and (has_separators or len(self._all_columns) == 1)
 
     def _lines(self) -> Iterator[str]:
         try:
@@ -151,10 +188,12 @@ class DelimitedSource:
         n_skipped = 0
         for row in self._closed_rows():
             cells = row.cells
-            if row.first_line <= self._lines_before_data or not any(map(str.strip, cells)):
+            if row.first_line <= self._lines_before_data or not self._is_row(cells):
                 continue
+            if row.last_line > row.first_line and self._quotes.join_rows(cells):
+                raise stray_quotes_error(file, row.first_line, row.last_line)
             is_long = any(map(str.strip, cells[width:]))
-            if not is_long and (len(cells) >= width or file.ragged == "pad"):
+            if not is_long and (len(cells) >= width or file.ragged == "pad" or not row.n_filled):
                 yield cells[:width] + [""] * (width - len(cells))
             elif file.ragged == "skip":
                 n_skipped += 1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from id3sql.errors import Id3SqlError, suggestion
 
-FORMATS = ("csv", "tsv", "parquet", "jsonl", "excel")
+FORMATS = ("csv", "tsv", "parquet", "jsonl", "excel", "arff", "libsvm")
 RAGGED_REMEDIES = ("pad", "skip")
 COMPRESSED_ENDINGS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
@@ -22,6 +22,8 @@ _FORMAT_BY_ENDING = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
+    ".arff": "arff",
+    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
 }
 _SEPARATOR_BY_NAME = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -31,14 +33,14 @@ class File:
     """A table in a file, or on standard input if `path` is "-". Options left out are read off the file.
 
     Attributes:
-        format: "csv", "tsv", "parquet", "jsonl" or "excel".
+        format: "csv", "tsv", "parquet", "jsonl", "excel", "arff" or "libsvm".
         separator: The character between cells, or "tab" or "space".
         encoding: A codec's name, such as "gbk" or "cp1252". UTF-8 by default.
         decimal: The decimal mark, "." or ",".
         header: The header's line, counted from 1, or False if there is no header.
         names: The columns' names, for a file without a header or in place of the header's.
         missing: Cells that mean "no value", in any column.
-        date_format: A `strptime` pattern for dates that are not in ISO form.
+        date_format: A `strptime` pattern for dates that could be read in two ways, or are not recognised.
         ragged: What to do with a row of the wrong length: "pad" short ones, or "skip" them all.
         sheet: A workbook's sheet, by name or by number from 1.
     """
@@ -89,12 +91,36 @@ class File:
         return "standard input" if self.is_stdin else os.fspath(self.path)
 
 
+class Spelling(NamedTuple):
+    """How one column writes its values."""
+
+    missing: tuple[str, ...] = ()
+    date_format: str | None = None
+    unit: str | None = None
+
+
 class FileDefaults(NamedTuple):
-    """How the training file wrote its values. Files that the model reads later are taken to do the same."""
+    """How the training file wrote its values. Files that the model reads later are taken to do the same.
+
+    Attributes:
+        missing, decimal, date_format: The options that the file was given.
+        date_formats, units, decimals: Pairs of a column and the pattern, unit or decimal mark that it showed.
+        number_codes: The columns listed in `categorical` that were read as numbers.
+        label: The label's name, if one of the next two needs it.
+        missing_labels: The words that stood for a missing value in a text label.
+        names: Every column's name, if the file had no header.
+    """
 
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     date_format: str | None = None
+    date_formats: tuple[tuple[str, str], ...] = ()
+    units: tuple[tuple[str, str], ...] = ()
+    decimals: tuple[tuple[str, str], ...] = ()
+    number_codes: tuple[str, ...] = ()
+    label: str | None = None
+    missing_labels: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, file: File) -> FileDefaults:
@@ -105,6 +131,17 @@ class FileDefaults(NamedTuple):
         missing = self.missing if file.missing is None else file.missing
         return replace(file, missing=missing, date_format=file.date_format or self.date_format)
 
+    def spelling(self, file: File, column: str) -> Spelling:
+        missing = self.missing if file.missing is None else tuple(file.missing)
+        return Spelling(
+            missing + (self.missing_labels if column == self.label else ()),
+            file.date_format or dict(self.date_formats).get(column, self.date_format),
+            dict(self.units).get(column),
+        )
+
+    def decimal_of(self, column: str) -> str | None:
+        return dict(self.decimals).get(column, self.decimal)
+
 
 NO_DEFAULTS = FileDefaults()
 
@@ -114,6 +151,11 @@ def format_by_ending(path: str | os.PathLike[str]) -> str | None:
     if name.suffix in COMPRESSED_ENDINGS:
         name = name.with_suffix("")
     return _FORMAT_BY_ENDING.get(name.suffix)
+
+
+def column_of(file: File, name: str) -> str:
+    """How a message names a column."""
+    return f"Column {name!r} of {file}"
 
 
 def option(name: str, value: object) -> str:

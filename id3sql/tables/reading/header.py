@@ -8,9 +8,10 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from id3sql.errors import Id3SqlError, listing
-from id3sql.tables.reading.file import File, option
+from id3sql.tables.reading.file import File, FileDefaults, option
 
 _MOST_TITLE_ROWS = 50
+_NUMBERED = re.compile(r"column[1-9]\d*")
 _NUMBER_OR_DATE = re.compile(r"[+-]?[.,]?\d[\d.,:/eET +-]*")
 
 
@@ -27,6 +28,15 @@ class Row(NamedTuple):
 class Header(NamedTuple):
     names: list[str]
     lines_before_data: int
+    """0 if the file has no header."""
+
+
+class Expected(NamedTuple):
+    """The names that a header should hold, and what a model knows of its training file."""
+
+    names: Collection[str]
+    label: str | None
+    defaults: FileDefaults
 
 
 def folded(name: str) -> str:
@@ -38,8 +48,8 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def find_header(rows: Sequence[Row], file: File, expected: Collection[str]) -> Header:
-    """`rows` are the file's first that are not empty; `expected` are names that the header should hold."""
+def find_header(rows: Sequence[Row], file: File, expected: Expected) -> Header:
+    """`rows` are the file's first that are not empty."""
     if file.header:
         row = next((row for row in rows if row.first_line == file.header), None)
         if row is None:
@@ -50,12 +60,15 @@ def find_header(rows: Sequence[Row], file: File, expected: Collection[str]) -> H
         repeated = _count_matches(rows[0], {folded(name) for name in file.names})
         row = rows[0] if 2 * repeated > len(file.names) else None
     else:
-        row = _row_that_names(rows, expected) or _first_full_row(rows, file, expected)
+        row = _row_that_names(rows, expected.names)
+        may_have_none = expected.defaults.names or _NUMBERED.fullmatch(folded(expected.label or ""))
+        if row is None and (not may_have_none or _looks_like_header(rows[0], rows[1:])):
+            row = _first_full_row(rows, file, expected.names)
 
     width = len(row.cells) if row else usual_width(rows)
     if file.names is not None and len(file.names) != width:
         raise Id3SqlError(f"{file} has {width} columns, but {len(file.names)} names were given.")
-    given = file.names or (row.cells if row else [f"column{number + 1}" for number in range(width)])
+    given = file.names or (row.cells if row else _names_by_position(width, file, expected.defaults))
     names = [name.strip() or unnamed(position) for position, name in enumerate(given)]
     if repeats := [name for name, count in Counter(names).items() if count > 1]:
         raise Id3SqlError(
@@ -80,6 +93,19 @@ def respell(names: Sequence[str], expected: Collection[str]) -> list[str]:
         absent.get(folded(name), name) if name not in expected and free[folded(name)] == 1 else name
         for name in names
     ]
+
+
+def _names_by_position(width: int, file: File, defaults: FileDefaults) -> Sequence[str]:
+    """A later file has the training file's columns, with or without the label."""
+    for names in (defaults.names, [name for name in defaults.names if name != defaults.label]):
+        if len(names) == width:
+            return names
+    if defaults.names and file.header is None:
+        raise Id3SqlError(
+            f"{file} has no header and {width} columns, but the training file had {len(defaults.names)} "
+            f"with its label. Name the columns with {option('names', [*defaults.names[:2], '...'])}."
+        )
+    return [f"column{number + 1}" for number in range(width)]
 
 
 def _row_that_names(rows: Sequence[Row], expected: Collection[str]) -> Row | None:
@@ -125,10 +151,23 @@ def _recurs(row: Row, column: int, others: Sequence[Row]) -> bool:
     return any(other.cells[column : column + 1] == [row.cells[column]] for other in others)
 
 
+def _looks_like_header(row: Row, others: Sequence[Row]) -> bool:
+    """Whether none of its cells is like a value, though some column below holds only numbers or repeats."""
+    if any(_is_like_value(row, column, others) for column, cell in enumerate(row.cells) if cell.strip()):
+        return False
+    for column in zip(*(other.cells for other in others), strict=False):
+        counts = Counter(map(str.strip, column))
+        if all(map(_NUMBER_OR_DATE.fullmatch, counts)) or (len(column) >= 10 and min(counts.values()) > 1):
+            return True
+    return False
+
+
+def _is_like_value(row: Row, column: int, others: Sequence[Row]) -> bool:
+    return bool(_NUMBER_OR_DATE.fullmatch(row.cells[column].strip())) or _recurs(row, column, others)
+
+
 def _looks_like_data(row: Row, others: Sequence[Row]) -> bool:
     like_values = sum(
-        bool(_NUMBER_OR_DATE.fullmatch(cell.strip())) or _recurs(row, column, others)
-        for column, cell in enumerate(row.cells)
-        if cell.strip()
+        _is_like_value(row, column, others) for column, cell in enumerate(row.cells) if cell.strip()
     )
     return 2 * like_values > row.n_filled

@@ -18,7 +18,7 @@ from id3sql.tables.reading.unpacking import LocalFile
 _PLAIN_TYPES = ("BOOLEAN", "BIGINT", "DOUBLE")
 
 
-def json_source(local: LocalFile, file: File) -> ParquetSource:
+def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSource:
     with local.path.open("rb") as stream:
         if stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
             local = LocalFile.copied_from(stream)
@@ -45,7 +45,7 @@ def json_source(local: LocalFile, file: File) -> ParquetSource:
             str(error).splitlines()[0].split("Error: ", 1)[-1].replace(os.path.abspath(local.path), str(file))
         )
         raise Id3SqlError(f"Cannot read {file} as JSON Lines, one object a line: {reason}") from error
-    source = ParquetSource(copy, file)
+    source = ParquetSource(copy, file, memory_limit)
     source.untyped = [field.name for field in source.schema if field.type == TEXT_CODES]
     return source
 

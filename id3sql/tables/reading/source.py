@@ -14,9 +14,19 @@ class Source(Protocol):
     """The columns whose type the file does not state."""
     index: Collection[str]
     """The columns that hold an unnamed pandas index. They are passed on, but never learned from."""
+    has_header: bool
+    """Whether the file names its columns."""
     in_memory: bool
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+
+
+def holds_whole_numbers(floats: pa.Array) -> bool:
+    try:
+        floats.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, n_rows: int) -> pa.RecordBatch:

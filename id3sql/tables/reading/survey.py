@@ -6,18 +6,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from id3sql.tables.columns import NUMBER_TYPES
+from id3sql.tables.reading.amounts import PERCENT
 from id3sql.tables.reading.cells import (
     FALSE_WORDS,
     GROUP_MARKS,
     MOMENT_TYPES,
     TRUE_WORDS,
     bare_numbers,
-    iso_moments,
-    matches,
+    cleaned,
     plain_numbers,
     values_of,
 )
-from id3sql.tables.reading.file import File
+from id3sql.tables.reading.dates import iso_moments
+from id3sql.tables.reading.file import Spelling
+from id3sql.tables.reading.labels import LabelCells
+from id3sql.tables.reading.strings import matches
 
 MOST_EXAMPLES = 1000
 MOST_STRAYS = 50
@@ -94,6 +97,23 @@ class Numbers(Notation):
             self.exceeds_int64 = _first_failure(bare_numbers(fits, self.decimal), pa.int64()) is not None
 
 
+class NumberCodes(Notation):
+    """Categories that stay apart as numbers: none has a sign or a zero to spare, or too many digits."""
+
+    def __init__(self) -> None:
+        fraction = r"-?(?:0|[1-9]\d{0,7})\.\d{0,6}[1-9]"
+        super().__init__(rf"0|-?[1-9]\d*|(?:0|-?[1-9]\d{{0,14}})\.0|{fraction}")
+        self._has_bare = self._has_point_zero = False
+
+    @property
+    def stay_apart(self) -> bool:
+        return not self.misfits and not (self._has_bare and self._has_point_zero)
+
+    def _examine(self, fits: pa.Array) -> None:
+        self._has_bare = self._has_bare or not pc.all(pc.match_substring(fits, ".")).as_py()
+        self._has_point_zero = self._has_point_zero or pc.any(pc.ends_with(fits, ".0")).as_py()
+
+
 class Moments(Notation):
     def __init__(self, kind: str) -> None:
         super().__init__(_MOMENT_PATTERNS[kind])
@@ -114,34 +134,55 @@ class Moments(Notation):
 class Survey:
     """What one column's cells could be. `wanted` is the type that a model needs, if there is one."""
 
-    def __init__(self, file: File, wanted: str | None = None) -> None:
-        self._file = file
+    def __init__(
+        self,
+        spelling: Spelling,
+        decimal: str | None,
+        wanted: str | None,
+        *,
+        is_category: bool,
+        is_label: bool,
+    ) -> None:
+        self.spelling = spelling
         is_numeric = wanted in (None, *NUMBER_TYPES)
-        self.numbers = {mark: Numbers(mark) for mark in file.decimal or ".," if is_numeric}
+        self.numbers = {mark: Numbers(mark) for mark in decimal or ".," if is_numeric}
         self.moments = {kind: Moments(kind) for kind in MOMENT_TYPES if wanted in (None, kind)}
         self.booleans = Notation(f"(?i:{TRUE_WORDS}|{FALSE_WORDS})") if wanted == "boolean" else None
+        self.number_codes = NumberCodes() if is_category else None
+        self.percentages = Notation(r".*%\)?|[^1-9]*") if spelling.unit == PERCENT else None
+        self.label_cells = LabelCells() if is_label else None
         self.has_digits = False
         self.code: str | None = None
         """A cell such as 007, which a number would not give back."""
         self.examples: dict[str, None] = {}
         self._seen: set[str] = set()
 
+    @property
+    def is_explained(self) -> bool:
+        return any(notation.fits_all for notation in (*self.numbers.values(), *self.moments.values()))
+
     def observe(self, cells: pa.Array) -> pa.Array | None:
         """Take in a batch of cells. Returns them as numbers, if the survey had to read them so anyway."""
-        notations = [*self.numbers.values(), *self.moments.values(), *filter(None, [self.booleans])]
-        if all(notation.is_ruled_out for notation in notations):
-            return None
         if pa.types.is_dictionary(cells.type):
             if self._is_new(cells.dictionary):
                 self.observe(cells.dictionary)
             return None
+        if self.label_cells:
+            self.label_cells.observe(cleaned(cells, self.spelling))
+        notations = [*self.numbers.values(), *self.moments.values(), *filter(None, [self.booleans])]
+        if all(notation.is_ruled_out for notation in notations):
+            return None
+        if self.number_codes:
+            self.number_codes.observe(values_of(cells, self.spelling))
+        if self.percentages:
+            self.percentages.observe(cleaned(cells, self.spelling))
         numbers = self._plain_numbers(cells)
         if numbers is not None:
             if not self._is_settled_by(numbers.type):
-                self._observe_values(values_of(cells.slice(0, _FIRST_CELLS), self._file))
+                self._observe_values(values_of(cells.slice(0, _FIRST_CELLS), self.spelling))
             if len(cells) <= _FIRST_CELLS or self._is_settled_by(numbers.type):
                 return numbers
-        self._observe_values(values_of(cells, self._file))
+        self._observe_values(values_of(cells, self.spelling))
         return numbers
 
     def prefer(self, decimal: str, is_shown: bool) -> None:
@@ -155,17 +196,17 @@ class Survey:
             self.numbers = {decimal: self.numbers[decimal]}
 
     def _is_new(self, distinct: pa.Array) -> bool:
-        if len(distinct) > MOST_EXAMPLES or len(self._seen) > 10 * MOST_EXAMPLES:
+        if len(distinct) > MOST_EXAMPLES or distinct.nbytes > 1 << 16 or len(self._seen) > 10 * MOST_EXAMPLES:
             return True
         n_seen = len(self._seen)
         self._seen.update(distinct.to_pylist())
         return len(self._seen) > n_seen
 
     def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
-        if "." not in self.numbers or self._file.date_format is not None:
+        if "." not in self.numbers or self.spelling.date_format is not None:
             return None
-        numbers = None if self._file.missing else plain_numbers(cells)
-        return plain_numbers(values_of(cells, self._file)) if numbers is None else numbers
+        numbers = None if self.spelling.missing else plain_numbers(cells)
+        return plain_numbers(values_of(cells, self.spelling)) if numbers is None else numbers
 
     def _is_settled_by(self, plain_type: pa.DataType) -> bool:
         """Whether more cells that Arrow reads as `plain_type` can add nothing to what is known."""
@@ -187,8 +228,8 @@ class Survey:
             notation.observe(values)
         if open_moments := [moments for moments in self.moments.values() if not moments.is_ruled_out]:
             # Most columns are spared three patterns, which counts when there are thousands.
-            may_be_dates = self._file.date_format or pc.max(pc.count_substring(values, "-")).as_py() >= 2
-            respelt = iso_moments(values, self._file) if may_be_dates else None
+            may_be_dates = self.spelling.date_format or pc.max(pc.count_substring(values, "-")).as_py() >= 2
+            respelt = iso_moments(values, self.spelling.date_format) if may_be_dates else None
             for moments in open_moments:
                 if respelt is None:
                     _remember(moments.misfits, values.slice(0, MOST_STRAYS + 1))

@@ -6,6 +6,7 @@ import codecs
 import functools
 import lzma
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -34,6 +35,10 @@ _FORMAT_BY_SIGNATURE = {
     b"\xd0\xcf\x11\xe0": "excel",
     b'{"': "jsonl",
 }
+_START_CHARACTERS = 1 << 17
+_ARFF_START = re.compile(r"(?i)(?:\s*%.*\n)*\s*@relation\s")
+_NUMBER = r"[+-]?(?:[\d.]+(?:e[+-]?\d+)?|nan|inf(?:inity)?)"
+_LIBSVM_LINE = re.compile(rf"(?i){_NUMBER}(?:\s+(?:qid|\d+):{_NUMBER})*")
 
 
 class LocalFile:
@@ -66,10 +71,12 @@ def unpack(file: File) -> tuple[LocalFile, str]:
     if local.path.is_dir():
         return local, "parquet"
     local = _decompress(local, file)
-    format = file.format or local.signature(_FORMAT_BY_SIGNATURE) or format_by_ending(file.path) or "csv"
-    if format not in ("parquet", "excel") and codecs.lookup(file.encoding or "utf-8").name != "utf-8":
+    format = file.format or local.signature(_FORMAT_BY_SIGNATURE)
+    by_ending = format_by_ending(file.path) or "csv"
+    is_text = (format or by_ending) not in ("parquet", "excel")
+    if is_text and codecs.lookup(file.encoding or "utf-8").name != "utf-8":
         local = _transcode(local, file)
-    return local, format
+    return local, format or _format_by_lines(local) or by_ending
 
 
 def undecodable(file: File) -> Id3SqlError:
@@ -78,6 +85,17 @@ def undecodable(file: File) -> Id3SqlError:
         f"{option('encoding', 'cp1252')}: Western Windows saves cp1252, Chinese Windows gbk, "
         'and "Unicode text" is utf-16.'
     )
+
+
+def _format_by_lines(local: LocalFile) -> str | None:
+    with local.path.open(encoding="utf-8-sig", errors="replace") as text:
+        start = text.read(_START_CHARACTERS)
+    if _ARFF_START.match(start):
+        return "arff"
+    whole_entries = start if len(start) < _START_CHARACTERS else start.rpartition(" ")[0]
+    lines = [line.partition("#")[0].strip() for line in whole_entries.splitlines()[:100]]
+    is_libsvm = all(map(_LIBSVM_LINE.fullmatch, filter(None, lines))) and any(":" in line for line in lines)
+    return "libsvm" if is_libsvm else None
 
 
 def _locate(file: File) -> LocalFile:

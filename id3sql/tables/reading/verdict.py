@@ -10,19 +10,24 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError, listing
+from id3sql.tables.reading.amounts import PERCENT, POINT_CURRENCIES
 from id3sql.tables.reading.cells import Reading
-from id3sql.tables.reading.file import File, option
+from id3sql.tables.reading.file import File, column_of, option
 from id3sql.tables.reading.survey import Notation, Numbers, Survey
 
 _log = logging.getLogger(__name__)
 
-_FEW_VALUES = 10
+FEW_VALUES = 10
+_KEEPING = "keep the column as text by listing it in --categorical (in Python, categorical=[...])"
+# A spreadsheet's numbers for the days of 1970 to 2064.
+_SERIAL_DAYS = range(25_569, 60_000)
 _DESCRIPTIONS = {
     "boolean": "true or false",
     "date": "a date such as 2024-01-31",
     "timestamp": "a time such as 2024-01-31 09:30:00, without a time zone",
     "timestamptz": "a time with its zone, such as 2024-01-31 09:30:00+01:00",
 }
+_DATE_IN_NAME = re.compile(r"(?<![A-Za-z])(?i:date|datum)|Date|日期")
 _OTHER_DATE = re.compile(r"(\d{1,2}[./ -](\d{1,2}|[^\W\d]{3,9})[./ -]\d{4}|\d{4}[./]\d\d?[./]\d\d?)([ T].*)?")
 _AMOUNT = re.compile(r"[-(]?[$€£¥]? ?-?\d[\d.,]*( ?[%$€£¥]| [^\W\d]{1,3}|[)-])?")
 
@@ -44,26 +49,41 @@ class Verdict:
     file: File
     usual_decimal: str | None
 
+    @property
+    def column(self) -> str:
+        return column_of(self.file, self.name)
+
     def required(self, wanted: str) -> Reading:
         """The reading as the model's type, which is not text."""
         notation: Notation
+        spelling = self.survey.spelling
         if self.survey.booleans is not None:
-            notation, reading = self.survey.booleans, Reading(pa.bool_())
+            notation, reading = self.survey.booleans, Reading(pa.bool_(), spelling)
         elif wanted in self.survey.moments:
             notation = self.survey.moments[wanted]
-            reading = Reading(self.survey.moments[wanted].type)
+            reading = Reading(self.survey.moments[wanted].type, spelling)
         else:
             notation = numbers = self._best_numbers()
             self._require_one_meaning(numbers)
             is_whole = wanted == "integer" and not numbers.has_fraction and not numbers.exceeds_int64
-            reading = Reading(pa.int64() if is_whole else pa.float64(), numbers.decimal)
+            reading = Reading(pa.int64() if is_whole else pa.float64(), spelling, numbers.decimal)
         if notation.misfits:
             misfit = next(iter(notation.misfits))
-            is_other_date = wanted in self.survey.moments and _OTHER_DATE.fullmatch(misfit)
+            number = f"an amount in {spelling.unit}" if spelling.unit else "a number"
+            remedy = f"Mend the cell, or {_missing_remedy(misfit)}."
+            if wanted in self.survey.moments and _OTHER_DATE.fullmatch(misfit):
+                remedy = _date_remedy()
+            elif self.survey.numbers and misfit.endswith(PERCENT):
+                remedy = "Write it as the training table did: 5% as 5, or as 0.05."
             raise Id3SqlError(
-                f"Column {self.name!r} of {self.file} holds {misfit!r}, but the model needs "
-                f"{_DESCRIPTIONS.get(wanted, 'a number')} there. "
-                + (_date_remedy() if is_other_date else f"Mend the cell, or {_missing_remedy(misfit)}.")
+                f"{self.column} holds {misfit!r}, but the model needs "
+                f"{_DESCRIPTIONS.get(wanted, number)} there. {remedy}"
+            )
+        if (codes := self.survey.number_codes) and codes.misfits:
+            raise Id3SqlError(
+                f"{self.column} holds {next(iter(codes.misfits))!r}, but the model knows "
+                "its categories as plain numbers, such as 7 and 1.5. If this is one of them, write it so. "
+                "If it is another category, fit again on a file that has it."
             )
         return reading
 
@@ -74,21 +94,32 @@ class Verdict:
             return None
         for kind, moments in survey.moments.items():
             if moments.fits_all and not (kind == "date" and moments.has_time):
-                return Reading(moments.type)
+                return Reading(moments.type, survey.spelling)
         numbers = self._best_numbers()
         if numbers.fits_all:
             if survey.code is not None or (numbers.exceeds_int64 and not numbers.has_fraction):
                 return None
             if may_stay_text and any("," in value for value in numbers.fits):
                 return None
+            if survey.number_codes and not self._codes_stay_apart(numbers):
+                return None
             self._require_one_meaning(numbers)
-            return Reading(pa.float64() if numbers.has_fraction else pa.int64(), numbers.decimal)
+            if not may_stay_text:
+                self._note_serial_dates(numbers)
+            return Reading(
+                pa.float64() if numbers.has_fraction else pa.int64(), survey.spelling, numbers.decimal
+            )
         if not may_stay_text:
             self._refuse_strays(numbers, "numbers")
             for moments in reversed(survey.moments.values()):
                 self._refuse_strays(moments, "dates")
             self._note_lookalikes(numbers)
         return None
+
+    def _codes_stay_apart(self, numbers: Numbers) -> bool:
+        codes = self.survey.number_codes
+        drops_points = numbers.decimal == "," and any("." in value for value in numbers.fits)
+        return codes is not None and codes.stay_apart and not drops_points
 
     def _best_numbers(self) -> Numbers:
         preferred = self.usual_decimal or "."
@@ -100,10 +131,21 @@ class Verdict:
     def _require_one_meaning(self, numbers: Numbers) -> None:
         """1,234 has thousands only beside decimal points, and 1.234 only if the user says so."""
         rivals = [other for other in self.survey.numbers.values() if other is not numbers and other.fits_all]
-        if numbers.fits_all and rivals and rivals[0].marked and self.usual_decimal != ".":
-            mark, example = rivals[0].decimal, rivals[0].marked
+        unit, percentages = self.survey.spelling.unit, self.survey.percentages
+        if numbers.fits_all and percentages and percentages.misfits:
             raise Id3SqlError(
-                f"Column {self.name!r} of {self.file} holds {example!r}, where {mark!r} could mark decimals "
+                f"{self.column} is read as percentages, but holds {next(iter(percentages.misfits))!r}, "
+                "which could be a percentage or a share of 1. Write each cell with its % sign."
+            )
+        decimal = self.usual_decimal or ("." if unit in POINT_CURRENCIES else None)
+        if not (numbers.fits_all and rivals) or decimal == ".":
+            return
+        # Money seldom has three decimals, so 1.234 € is in as much doubt as 1,234 €.
+        doubted = [rivals[0], numbers] if unit not in (None, PERCENT) and decimal is None else rivals
+        if marked := next((each for each in doubted if each.marked), None):
+            mark, example = marked.decimal, marked.marked
+            raise Id3SqlError(
+                f"{self.column} holds {example!r}, where {mark!r} could mark decimals "
                 f"or thousands. Name the decimal mark: {option('decimal', ',')}, or --decimal '.'."
             )
 
@@ -112,18 +154,26 @@ class Verdict:
         is_code = plural == "numbers" and self.survey.code is not None
         if (
             not is_code
-            and len(notation.fits) > _FEW_VALUES
+            and len(notation.fits) > FEW_VALUES
             and len(strays) <= max(3, len(notation.fits) // 20)
         ):
             raise Id3SqlError(
-                f"Column {self.name!r} of {self.file} holds {plural}, but also {listing(strays, 5)}. "
-                f"Mend such cells, or {_missing_remedy(strays[0])}, or keep the column as text by listing it "
-                "in --categorical (in Python, categorical=[...])."
+                f"{self.column} holds {plural}, but also {listing(strays, 5)}. "
+                f"Mend such cells, or {_missing_remedy(strays[0])}, or {_KEEPING}."
+            )
+
+    def _note_serial_dates(self, numbers: Numbers) -> None:
+        if _DATE_IN_NAME.search(self.name) and all(
+            cell.isdigit() and int(cell) in _SERIAL_DAYS for cell in numbers.fits
+        ):
+            _log.warning(
+                f"{self.column} is read as numbers, such as {next(iter(numbers.fits))}. If they are a "
+                "spreadsheet's dates, format the cells as dates, so that the rules show dates."
             )
 
     def _note_lookalikes(self, numbers: Numbers) -> None:
         examples = self.survey.examples
-        start = f"Column {self.name!r} is read as text, because of {next(iter(numbers.misfits))!r}."
+        start = f"{self.column} is read as text, because of {next(iter(numbers.misfits))!r}."
 
         def mostly(pattern: re.Pattern[str]) -> bool:
             return sum(bool(pattern.fullmatch(value)) for value in examples) >= 0.8 * len(examples)

@@ -1,0 +1,186 @@
+"""Deciding how each column of text is read, from all of its cells and from what a model remembers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from id3sql.errors import Id3SqlError
+from id3sql.tables.columns import NUMBER_TYPES
+from id3sql.tables.reading.amounts import PERCENT, usual_unit
+from id3sql.tables.reading.cells import TEXT_CODES, TEXT_TYPES, Reading, values_of
+from id3sql.tables.reading.dates import are_mostly_dates, distinct_days, find_date_format
+from id3sql.tables.reading.file import NO_DEFAULTS, File, FileDefaults, Spelling, column_of
+from id3sql.tables.reading.source import Source
+from id3sql.tables.reading.survey import Survey
+from id3sql.tables.reading.verdict import FEW_VALUES, Verdict, usual_decimal
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the caller will do with the columns. `open_file` explains each."""
+
+    label: str | None
+    types: Mapping[str, str]
+    categorical: Collection[str]
+    ignored: Collection[str]
+
+    def is_used(self, name: str) -> bool:
+        return name in self.types or name not in self.ignored
+
+    def may_stay_text(self, name: str) -> bool:
+        return name not in self.types and (name in self.categorical or name in self.ignored)
+
+
+class TypeInference:
+    """`stored` holds the source's columns, by the names that the caller knows.
+
+    Attributes:
+        readings: By name, for each column that is not taken as the file stores it.
+        numbers: By name and batch, cells that have already been read as numbers.
+        defaults: How the file writes its values, for a model to remember.
+    """
+
+    def __init__(
+        self, file: File, source: Source, stored: Mapping[str, pa.Field], roles: Roles, defaults: FileDefaults
+    ) -> None:
+        self._file, self._source, self._stored, self._roles = file, source, stored, roles
+        self._remembered = defaults
+        untyped, types = set(source.untyped), roles.types
+        self.surveys = {
+            name: self._new_survey(name, self._spelling(name))
+            for name, field in stored.items()
+            if field.name in untyped or (name in types and not _serves_as(field.type, types[name]))
+        }
+        self.numbers: dict[tuple[str, int], pa.Array] = {}
+        self._observe([name for name in self.surveys if types.get(name) != "text"])
+        # Dates and amounts show their spelling only now, and are then held to the same rules as the rest.
+        respelt = self._other_spellings()
+        self.surveys.update({name: self._new_survey(name, spelling) for name, spelling in respelt.items()})
+        self._observe(respelt)
+        shown_decimal = file.decimal or usual_decimal(self.surveys.values())
+        self.readings = {name: self._reading(name, shown_decimal) for name in self.surveys}
+        self.defaults = self._to_remember()
+
+    def _spelling(self, name: str) -> Spelling:
+        defaults = self._remembered if self._roles.is_used(name) else NO_DEFAULTS
+        return defaults.spelling(self._file, name)
+
+    def _new_survey(self, name: str, spelling: Spelling) -> Survey:
+        roles = self._roles
+        is_later = name in roles.types
+        return Survey(
+            spelling,
+            self._file.decimal,
+            roles.types.get(name),
+            is_category=name in (self._remembered.number_codes if is_later else roles.categorical),
+            is_label=name == roles.label and not is_later and name not in roles.categorical,
+        )
+
+    def _cells(self, names: Collection[str]) -> Iterator[list[pa.Array]]:
+        for batch in self._source.batches([self._stored[name].name for name in names]) if names else ():
+            yield [as_text(cells, name, self._file) for name, cells in zip(names, batch.columns, strict=True)]
+
+    def _observe(self, names: Collection[str]) -> None:
+        """Show every cell to its column's survey, and keep the numbers read on the way if there is room."""
+        surveys = [self.surveys[name] for name in names]
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            for number, columns in enumerate(self._cells(names)):
+                for name, numbers in zip(names, threads.map(Survey.observe, surveys, columns), strict=True):
+                    if numbers is not None and self._source.in_memory:
+                        self.numbers[name, number] = numbers
+
+    def _other_spellings(self) -> dict[str, Spelling]:
+        """For the columns that hold amounts, or dates in a pattern that has not been tried."""
+        spellings = {}
+        days: dict[str, set[str]] = {}
+        for name, survey in self.surveys.items():
+            is_later = name in self._roles.types
+            if not survey.has_digits or survey.is_explained or self._roles.may_stay_text(name):
+                continue
+            if survey.label_cells and len(survey.examples) <= FEW_VALUES:
+                continue  # Classes are predicted as they were written.
+            if survey.moments and are_mostly_dates(survey.examples):
+                days[name] = set()
+            elif survey.numbers and survey.spelling.unit is None:
+                unit = usual_unit(survey.examples)
+                if unit and not (is_later and unit == PERCENT):  # The model may know 5% as 5 or as 0.05.
+                    spellings[name] = survey.spelling._replace(unit=unit)
+        for columns in self._cells(days):
+            for name, cells in zip(days, columns, strict=True):
+                distinct = cells.dictionary if cells.type == TEXT_CODES else cells
+                days[name].update(distinct_days(values_of(distinct, self.surveys[name].spelling)))
+        for name in days:
+            spelling, is_later = self.surveys[name].spelling, name in self._roles.types
+            if found := find_date_format(
+                days[name], spelling.date_format, is_later, column_of(self._file, name)
+            ):
+                spellings[name] = spelling._replace(date_format=found)
+        return spellings
+
+    def _reading(self, name: str, shown_decimal: str | None) -> Reading:
+        survey, wanted = self.surveys[name], self._roles.types.get(name)
+        remembered = self._remembered.decimal_of(name) if self._roles.is_used(name) else None
+        if remembered and shown_decimal in (None, remembered):  # Unless this file shows the other mark.
+            survey.prefer(remembered, is_shown=shown_decimal is not None)
+        verdict = Verdict(name, survey, self._file, shown_decimal or remembered)
+        if wanted is None:
+            reading = verdict.inferred(may_stay_text=self._roles.may_stay_text(name))
+        else:
+            reading = None if wanted == "text" else verdict.required(wanted)
+        if reading is not None:
+            return reading
+        missing = survey.spelling.missing
+        if survey.label_cells:
+            missing += survey.label_cells.missing(column_of(self._file, name))
+        return Reading(
+            TEXT_CODES if self._stored[name].type == TEXT_CODES else pa.string(), Spelling(missing)
+        )
+
+    def _to_remember(self) -> FileDefaults:
+        given = FileDefaults.of(self._remembered.fill(self._file))
+        readings = {name: each for name, each in self.readings.items() if self._roles.is_used(name)}
+        numbers = {name: each for name, each in readings.items() if each.type in (pa.int64(), pa.float64())}
+        label = readings.get(self._roles.label or "")
+        marks = tuple(word for word in label.spelling.missing if word not in given.missing) if label else ()
+        names = () if self._source.has_header else tuple(self._stored)
+        return given._replace(
+            date_formats=tuple(
+                (name, each.spelling.date_format)
+                for name, each in readings.items()
+                if pa.types.is_temporal(each.type) and each.spelling.date_format
+            ),
+            units=tuple((name, each.spelling.unit) for name, each in numbers.items() if each.spelling.unit),
+            decimals=tuple(
+                (name, each.decimal)
+                for name, each in numbers.items()
+                if each.decimal == "," or any("," in cell for cell in self.surveys[name].examples)
+            ),
+            number_codes=tuple(name for name in numbers if name in self._roles.categorical),
+            label=self._roles.label if names or marks else None,
+            missing_labels=marks,
+            names=names,
+        )
+
+
+def as_text(cells: pa.Array, name: str, file: File) -> pa.Array:
+    try:
+        return cells if cells.type in TEXT_TYPES else cells.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise Id3SqlError(
+            f"{column_of(file, name)} holds {cells.type}, which the model cannot use."
+        ) from None
+
+
+def _serves_as(stored: pa.DataType, wanted: str) -> bool:
+    """Whether a column that the file types is of the wanted family, so that it needs no rereading."""
+    if wanted == "text":
+        return stored in TEXT_TYPES or pa.types.is_boolean(stored)  # Only the model knows their spelling.
+    if wanted == "boolean":
+        return pa.types.is_boolean(stored)
+    if wanted in NUMBER_TYPES:
+        return pa.types.is_integer(stored) or pa.types.is_floating(stored) or pa.types.is_decimal(stored)
+    return pa.types.is_date(stored) if wanted == "date" else pa.types.is_timestamp(stored)
