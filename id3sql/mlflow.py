@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
 from id3sql.model.base import Model
@@ -31,6 +34,7 @@ except ImportError as error:
 __all__ = ["load_model", "log_model", "save_model"]
 
 _MODEL_FILE, _OPTIONS_FILE = "model.json", "predict_options.json"
+_SCORES = ("accuracy", "log_loss", "auc", "rmse", "mae", "r2", "baseline")
 _MLFLOW_TYPES = {
     "text": "string",
     "boolean": "boolean",
@@ -43,13 +47,16 @@ _MLFLOW_TYPES = {
 def log_model(
     model: Model, name: str = "model", *, predict_options: Mapping[str, Any] | None = None, **arguments: Any
 ) -> Any:
-    """Log a model in the active run, and return MLflow's `ModelInfo`.
+    """Log a model, its options and its held-out scores in the active run, and return MLflow's `ModelInfo`.
 
     `predict_options` are those of `model.predict`. Other arguments go to `mlflow.pyfunc.log_model`.
     """
     name_keyword = "artifact_path" if mlflow.__version__.startswith("2.") else "name"
     with _pyfunc_arguments(model, predict_options or {}) as defaults:
-        return mlflow.pyfunc.log_model(**{**defaults, name_keyword: name, **arguments})
+        logged = mlflow.pyfunc.log_model(**{**defaults, name_keyword: name, **arguments})
+    if mlflow.active_run():
+        _log_fit(model, re.sub(r"[^\w-]", "_", name))
+    return logged
 
 
 def save_model(
@@ -78,13 +85,13 @@ class _Pyfunc:
     def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
         self.model, self.options = model, options
 
-    def predict(self, data: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """Only the new columns, as MLflow expects."""
-        types = self.model.column_types
-        given = pd.DataFrame(
-            {name: _restored(data[name], kind) for name, kind in types.items() if name in data}, data.index
-        )
-        return self.model.predict(given, **self.options).iloc[:, given.shape[1] :]
+    def predict(self, data: pd.DataFrame, params: Any = None) -> pd.DataFrame | pd.Series:
+        """Only the new columns. Classes alone are a Series, since `mlflow.models.evaluate` takes no table."""
+        model = _in_zone(self.model, _spark_task_zone())
+        given = _as_rows(data)
+        given = given[[name for name in model.column_types if name in given]]
+        added = model.predict(given, **self.options).iloc[:, given.shape[1] :]
+        return added.iloc[:, 0] if model.classes and added.shape[1] == 1 else added
 
     def get_raw_model(self) -> Model:
         return self.model
@@ -95,12 +102,48 @@ def _load_pyfunc(path: str) -> _Pyfunc:
     return _Pyfunc(load(Path(path, _MODEL_FILE)), json.loads(Path(path, _OPTIONS_FILE).read_text()))
 
 
-def _restored(column: pd.Series, kind: str) -> pd.Series:
-    """JSON has no dates or times, so they may come as text."""
-    if kind == "date":
-        dates = pa.array(pd.to_datetime(column), from_pandas=True).cast(pa.date32(), safe=False)
-        return pd.Series(pd.arrays.ArrowExtensionArray(dates), column.index)
-    return pd.to_datetime(column, utc=kind == "timestamptz") if kind in TIME_TYPES else column
+def _as_rows(data: pd.DataFrame) -> pd.DataFrame:
+    """MLflow makes one row of `{"inputs": {"a": ["x", "y"]}}` if all its lists hold text."""
+    cells = data.iloc[0].to_dict() if len(data) == 1 else {}
+    lengths = {len(cell) for cell in cells.values() if isinstance(cell, list)}
+    if len(lengths) > 1:
+        raise Id3SqlError(
+            f"The request's columns differ in length: {sorted(lengths)}. Give each a cell a row."
+        )
+    return pd.DataFrame(cells) if lengths else data
+
+
+def _spark_task_zone() -> str | None:
+    """Inside `mlflow.pyfunc.spark_udf`, the session's zone, in which Spark gives times without naming it."""
+    task = sys.modules["pyspark"].TaskContext.get() if sys.modules.get("pyspark") else None
+    if task is None:
+        return None
+    # A session that sets no zone has the machine's.
+    machine_zone = os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
+    return task.getLocalProperty("spark.sql.session.timeZone") or machine_zone
+
+
+@functools.lru_cache(maxsize=1)
+def _in_zone(model: Model, zone: str | None) -> Model:
+    """The model, but reading times that have no zone in this one."""
+    return replace(model, features=[replace(each, zone=zone) for each in model.features]) if zone else model
+
+
+def _log_fit(model: Model, prefix: str) -> None:
+    """A run's params cannot change, so these have a prefix that no others in the run have."""
+    run = mlflow.get_run(mlflow.active_run().info.run_id)  # type: ignore[union-attr]
+    numbered = itertools.chain([prefix], (f"{prefix}_{number}" for number in itertools.count(2)))
+    prefix = next(each for each in numbered if not any(key.startswith(f"{each}.") for key in run.data.params))
+    options = {**model.options.to_save(model.is_forest), "class_weight": model.options.class_weight}
+    params = {"label": model.label.name, **options}
+    mlflow.log_params(
+        {f"{prefix}.{name}": value for name, value in params.items() if value not in (None, [])}
+    )
+    if model.held_out is not None:
+        scores = {name: getattr(model.held_out, name) for name in _SCORES}
+        mlflow.log_metrics(
+            {f"{prefix}.held_out_{name}": score for name, score in scores.items() if score is not None}
+        )
 
 
 @contextmanager

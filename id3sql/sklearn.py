@@ -13,6 +13,7 @@ from id3sql.errors import Id3SqlError
 from id3sql.fitting import fit
 from id3sql.forests import fit_forest
 from id3sql.model.prediction import decide
+from id3sql.model.unseen import UnseenRows
 from id3sql.options import Options
 from id3sql.tables.sources import batch_cells, library_of, local_source
 
@@ -56,7 +57,7 @@ class _Estimator(BaseEstimator):
         table = self._table(X, reset=True)
         if y is None:
             raise Id3SqlError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        names, options = self._names(), self.get_params()
+        names, options = self._names, self.get_params()
         label = _unused_name(str(getattr(y, "name", None) or "y"), names)
         added = {label: self._target(column_or_1d(y, warn=True))}
         if sample_weight is not None:
@@ -78,7 +79,7 @@ class _Estimator(BaseEstimator):
     def feature_importances_(self) -> np.ndarray:
         """For each column of `X`; 0 for one that was left out."""
         check_is_fitted(self)
-        return self.model_.feature_importances.reindex(self._names(), fill_value=0.0).to_numpy()
+        return self.model_.feature_importances.reindex(self._names, fill_value=0.0).to_numpy()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -95,10 +96,18 @@ class _Estimator(BaseEstimator):
         check_is_fitted(self)
         predictor = self.model_.predictor
         columns = [feature.column for feature in predictor.router.features]
-        parts = local_source(self._table(X, reset=False)).map(
-            lambda batch: predictor.scores(predictor.router.encode(batch_cells(batch, columns), len(batch))),
-            [column.name for column in columns],
-        )
+        unseen = UnseenRows()
+
+        def score(batch: pa.Table) -> np.ndarray:
+            first_unseen = np.full(len(batch), -1, np.int32)
+            codes = predictor.router.encode(batch_cells(batch, columns), len(batch))
+            scores = predictor.scores(codes, first_unseen)
+            unseen.add(predictor.unseen_counts(first_unseen), len(batch))
+            return scores
+
+        source = local_source(self._table(X, reset=False), **self.model_.file_hints())
+        parts = source.map(score, [column.name for column in columns])
+        unseen.warn_if_most()
         return np.concatenate([predictor.values[:0], *parts])
 
     def _table(self, X: Any, reset: bool) -> Any:
@@ -110,19 +119,24 @@ class _Estimator(BaseEstimator):
             # Left to itself, numpy would turn the numbers of a list with text in it into text.
             dtype = object if isinstance(X, list | tuple) else None
             cells = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self, input_name="X")
-            validate_data(self, cells, reset=reset, skip_check_array=True)
-            return pa.table([_array(column) for column in cells.T], names=self._names())
+            names = self._checked_names(cells, reset)
+            if cells.dtype == object and not reset:  # The model's types decide, as for any pandas table.
+                return pd.DataFrame(cells, columns=names)
+            return pa.table([_array(column) for column in cells.T], names=names)
         if library_of(X) == "pandas":
-            validate_data(self, X, reset=reset, skip_check_array=True)
             renamed = X.copy(deep=False)
-            renamed.columns = self._names()
+            renamed.columns = self._checked_names(X, reset)
             return renamed
         table = local_source(X).table
-        validate_data(self, pd.DataFrame(columns=table.column_names), reset=reset, skip_check_array=True)
-        return table.rename_columns(self._names())
+        return table.rename_columns(self._checked_names(pd.DataFrame(columns=table.column_names), reset))
 
-    def _names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", (f"x{place}" for place in range(self.n_features_in_))))
+    def _checked_names(self, X: Any, reset: bool) -> list[str]:
+        """The fit's column names. They are kept apart from `feature_names_in_`, which shap sets to None."""
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        if reset:
+            numbered = (f"x{place}" for place in range(self.n_features_in_))
+            self._names = list(getattr(self, "feature_names_in_", numbered))
+        return self._names
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -84,7 +84,7 @@ def test_spark_converts_alike(spark, tmp_path):
         assert model.node(1).filter(frame).count() == model.node(1).n_rows
     for fitted, given, message in [
         (AS_DATES, AT_NOON, "time of day"),
-        (FLAGS, SPELT.assign(x="?"), "neither"),
+        (FLAGS, SPELT.assign(x="maybe"), "neither"),
     ]:
         with pytest.raises(Exception, match=message):
             fit(fitted).predict(to_spark(spark, given, tmp_path), method="sql").collect()

@@ -1,7 +1,6 @@
 import datetime
 import decimal
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,15 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from serving import load_pyfunc, mlflow, serve, served
+from spark_settings import settings
+from sparking import column
 
 import id3sql
-
-# MLflow reads these as it is imported. The plain folder store needs no database.
-os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", MLFLOW_ALLOW_FILE_STORE="true")
-
-import mlflow  # noqa: E402
-
-import id3sql.mlflow  # noqa: E402
+import id3sql.mlflow
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*An input example was not provided")
 
@@ -75,17 +71,11 @@ def pyfunc(saved):
     return load_pyfunc(saved)
 
 
-def load_pyfunc(uri):
-    with pytest.MonkeyPatch.context() as patch:  # MLflow puts the model's copy of id3sql on the path.
-        patch.setattr(sys, "path", list(sys.path))
-        return mlflow.pyfunc.load_model(str(uri))
-
-
 def test_the_signature_names_the_columns_in_and_out(pyfunc, table):
     signature = pyfunc.metadata.signature
     assert signature.inputs.input_names() == list(table.columns[:-1])
     assert pyfunc.metadata.metadata["column_types"]["count"] == "integer"
-    outputs = [(column.name, column.type.name) for column in signature.outputs.inputs]
+    outputs = [(each.name, each.type.name) for each in signature.outputs.inputs]
     assert outputs == [("prediction", "string"), ("probability_no", "double"), ("probability_yes", "double")]
 
 
@@ -98,8 +88,8 @@ def test_gaps_pass_the_signature_however_pandas_holds_the_integers(pyfunc, model
 def test_a_batch_without_gaps_passes_as_integers_or_floats(pyfunc, model, table):
     whole = table.dropna().query("amount == 3")
     for dtypes in ({"count": "int64", "amount": "int64"}, {"count": "float64"}):
-        served = pyfunc.predict(whole.astype({**dtypes, "text": "category"}))
-        assert served.prediction.tolist() == model.predict(whole).prediction.tolist()
+        scored = pyfunc.predict(whole.astype({**dtypes, "text": "category"}))
+        assert scored.prediction.tolist() == model.predict(whole).prediction.tolist()
 
 
 def test_a_missing_column_or_text_for_a_number_is_refused(pyfunc, table):
@@ -147,7 +137,7 @@ def test_a_logged_forest_comes_back_as_a_pyfunc_and_as_itself(table, tmp_path, m
 def test_a_tree_of_one_leaf_is_served(table, tmp_path):
     leaf = id3sql.fit(table, "label", max_depth=0)
     id3sql.mlflow.save_model(leaf, tmp_path / "leaf")
-    assert load_pyfunc(tmp_path / "leaf").predict(table).prediction.tolist() == [leaf.root.prediction] * 300
+    assert load_pyfunc(tmp_path / "leaf").predict(table).tolist() == [leaf.root.prediction] * 300
 
 
 def test_faults_are_found_before_anything_is_written(model, tmp_path):
@@ -156,3 +146,87 @@ def test_faults_are_found_before_anything_is_written(model, tmp_path):
     with pytest.raises(id3sql.Id3SqlError, match=r"holds one as \.model_"):
         id3sql.mlflow.save_model(object(), tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+@pytest.fixture(scope="module")
+def family(tmp_path_factory):
+    """Served: "yes" for one or three children, since July 2024."""
+    cells = [(kids, day) for kids in ("0", "1", "3+") for day in (DAY, datetime.date(2024, 7, 1))]
+    frame = pd.DataFrame(cells * 5, columns=["kids", "since"])
+    frame["y"] = np.where((frame.kids != "0") & (frame.since > DAY), "yes", "no")
+    return served(id3sql.fit(frame, "y"), tmp_path_factory.mktemp("family"))
+
+
+SINCE = ["9999-12-31", "2024-07-01T00:00:00.000", "2024-07-01 00:00Z"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"inputs": {"kids": ["1", "0", "3+"], "since": SINCE}},
+        {"inputs": {"kids": ["1", "0", "3+"], "since": SINCE[0]}},
+        {"inputs": {"kids": [1, 0, "3+"], "since": SINCE}},
+        {"inputs": [{"kids": kids, "since": SINCE[0]} for kids in (1, 0, 1)]},
+        {"instances": [{"kids": kids, "since": SINCE[1]} for kids in (1, 0, "3+")]},
+        {"dataframe_split": {"columns": ["kids", "since"], "data": list(zip([1, 0, 1], SINCE, strict=True))}},
+        "kids,since\n1,{}\n0,{}\n1,{}\n".format(*SINCE),
+    ],
+)
+def test_every_form_of_request_is_served(family, body):
+    content_type = "text/csv" if isinstance(body, str) else "application/json"
+    assert serve(family, body, content_type) == ["yes", "no", "yes"]
+
+
+@pytest.mark.parametrize(
+    "inputs, message",
+    [
+        ({"kids": 1, "since": 1719792000000}, "'since' was date.*milliseconds"),
+        ({"kids": 1, "since": 20240701}, "'since' was date.*digits of a date"),
+        ({"kids": 1, "since": "01/07/2024"}, "'01/07/2024', which is no ISO date"),
+        ({"kids": ["1"], "since": SINCE}, "differ in length"),
+    ],
+)
+def test_a_request_without_one_meaning_is_refused(family, inputs, message):
+    with pytest.raises(id3sql.Id3SqlError, match=message):
+        serve(family, {"inputs": inputs})
+
+
+def test_a_request_of_unseen_values_is_reported(family, caplog):
+    serve(family, {"inputs": {"kids": "many", "since": SINCE[0]}})
+    assert "1 of 1 rows met a value" in caplog.text
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "store").as_uri())
+    with mlflow.start_run() as active:
+        yield active
+
+
+def test_mlflow_evaluates_a_classifier(table, run, tmp_path):
+    pytest.importorskip("matplotlib")  # MLflow draws the confusion matrix.
+    columns = table[["text", "amount", "label"]]
+    model = id3sql.fit(columns, "label", prune="none")
+    pyfunc = served(model, tmp_path)
+    found = mlflow.models.evaluate(pyfunc, columns, targets="label", model_type="classifier")
+    assert found.metrics["accuracy_score"] == pytest.approx(model.evaluate(columns).accuracy)
+
+
+def test_the_run_gets_each_models_options_and_held_out_scores(table, run):
+    models = [id3sql.fit(table, "label", max_depth=depth, cv=3) for depth in (1, 2)]
+    for model in models:
+        id3sql.mlflow.log_model(model, "churn")
+    logged = mlflow.get_run(run.info.run_id).data
+    assert (logged.params["churn.max_depth"], logged.params["churn_2.max_depth"]) == ("1", "2")
+    assert logged.metrics["churn_2.held_out_accuracy"] == models[1].held_out.accuracy
+
+
+@pytest.mark.slow
+def test_a_spark_udf_reads_times_in_the_sessions_zone(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    hours = pd.DataFrame({"t": pd.date_range("2024-06-01", periods=48, freq="h", tz="UTC")})
+    id3sql.mlflow.save_model(id3sql.fit(hours.assign(y=hours.index < 24), "y"), tmp_path / "model")
+    with settings(spark, {"spark.sql.session.timeZone": "America/Los_Angeles"}):
+        frame = spark.range(48).selectExpr("timestamp_seconds(1717200000 + id * 3600) AS t", "id AS row")
+        udf = mlflow.pyfunc.spark_udf(spark, str(tmp_path / "model"))
+        assert column(frame.withColumn("y", udf("t")), "y") == [True] * 24 + [False] * 24

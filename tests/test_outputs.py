@@ -1,7 +1,11 @@
 """The columns that `predict` adds."""
 
 import duckdb
+import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
 
 import id3sql
 
@@ -13,3 +17,23 @@ def test_classes_that_differ_in_case_get_distinct_columns():
     by_sql = duckdb.sql(model.to_sql("frame", "duckdb", probabilities=True)).df()
     for scored in (model.predict(frame, probabilities=True), by_sql):
         assert list(scored.iloc[:, 3:].idxmax(axis=1)) == names
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_rows_share_a_long_rule(form):
+    """A copy for each row would take over 3 GB, more than one Arrow array of text can hold."""
+    stores = np.arange(250_000) % 2000
+    cells = {"store": np.array([f"store-{store:05d}" for store in range(2000)])[stores], "y": stores % 2}
+    model = id3sql.fit(pa.table(cells)[:20_000], "y", algorithm="cart", prune="none")
+    scored = model.predict(form(cells), explain=True)
+    last = scored[-1:] if form is not pa.table else scored.slice(len(scored) - 1)
+    assert pa.array(last["rule"]).to_pylist() == [model.rule(pa.array(last["node_id"])[0].as_py())]
+    if form is pd.DataFrame:
+        assert scored.rule.dtype == object and len(set(map(id, scored.rule))) == 2
+    else:
+        rules = (
+            scored["rule"]
+            if form is pa.table
+            else scored["rule"].to_arrow(compat_level=pl.CompatLevel.newest())
+        )
+        assert rules.get_total_buffer_size() < 10**7

@@ -142,3 +142,19 @@ def test_a_wrapper_without_its_extra_says_what_to_install(module, package, extra
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ImportError, match=rf"pip install 'id3sql\[{extra}\]'"):
         runpy.run_path(str(Path(id3sql.__file__).with_name(f"{module}.py")))
+
+
+def test_an_estimator_predicts_arrays_once_shap_has_removed_its_column_names():
+    X = pd.DataFrame({"a": [0.5, 1.5] * 9, "b": list("ppq") * 6})
+    y = (X.a > 1) & (X.b == "p")
+    tree = DecisionTreeClassifier().fit(X, y)
+    tree.feature_names_in_ = None  # As shap's KernelExplainer does.
+    assert list(tree.predict(X.to_numpy())) == list(y)
+
+
+def test_an_estimator_converts_cells_and_reports_unseen_ones(caplog):
+    tree = DecisionTreeClassifier().fit([["0"], ["1"], ["3+"]], ["a", "b", "c"])
+    assert list(tree.predict([[1], [" 3+"], [0]])) == ["b", "c", "a"]
+    assert not caplog.messages
+    tree.predict([["x"], ["y"], ["0"]])
+    assert "2 of 3 rows met a value" in caplog.text

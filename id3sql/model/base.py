@@ -108,9 +108,9 @@ class Model:
             return predict_on_spark(self, data, plan_outputs(self, **options), method)
         source = local_source(data, **self.file_hints())
         scorer = self.scorer(source.names, **options)
-        return source.with_columns(
-            pa.Table.from_batches(source.map(scorer, list(self.column_types)), scorer.schema)
-        )
+        added = pa.Table.from_batches(source.map(scorer, list(self.column_types)), scorer.schema)
+        scorer.unseen.warn_if_most()
+        return source.with_columns(added)
 
     def scorer(self, existing: Sequence[str], **options: Any) -> Scorer:
         """`predict`, for a table with the `existing` columns that comes in Arrow batches."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import numbers
-import threading
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,14 +14,13 @@ import pyarrow as pa
 from id3sql.errors import Id3SqlError, suggestion
 from id3sql.model.conditions import show
 from id3sql.model.prediction import Cutoff, decide
+from id3sql.model.unseen import UnseenRows
 from id3sql.options import check_choice
 from id3sql.tables.columns import Cells, require_columns, to_arrow
 from id3sql.tables.sources import batch_cells
 
 if TYPE_CHECKING:
     from id3sql.model.base import Model
-
-_counting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -127,23 +124,31 @@ class Scorer:
             pa.float64() if self.labels is None else self.labels.type,
             *[pa.float64()] * len(outputs.probabilities),
         ]
-        types += [pa.int32(), pa.string()] if outputs.explanation else []
+        # Rules may be long, so the rows that have the same one share it.
+        types += [pa.int32(), pa.dictionary(pa.int32(), pa.string())] if outputs.explanation else []
         self.schema = pa.schema(zip(outputs.names, types, strict=True))
-        self._unseen: Counter[str] = Counter()
-        self._n_rows = 0
+        self.unseen = UnseenRows()
 
     @property
     def unseen_shares(self) -> dict[str, float]:
         """By column, the share of the rows so far that met a value there which the model had not seen."""
-        return {name: count / self._n_rows for name, count in self._unseen.items()}
+        return self.unseen.shares
 
     def __call__(self, batch: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
-        predicted, *others = self.arrays(batch_cells(batch, self.columns), batch.num_rows)
+        predicted, *others = self._arrays(batch_cells(batch, self.columns), batch.num_rows)
         predicted = predicted if self.labels is None else self.labels.take(predicted)
         return pa.RecordBatch.from_arrays([predicted, *others], schema=self.schema)
 
     def arrays(self, columns: list[Cells], n_rows: int) -> list[pa.Array]:
-        """The new columns, with each class still its index."""
+        """The new columns, with each class still its index. Spark's UDF calls this.
+
+        Its driver never sees the rows, so the warning of unseen values goes to the executor's log.
+        """
+        arrays = self._arrays(columns, n_rows)
+        self.unseen.warn_if_most()
+        return arrays
+
+    def _arrays(self, columns: list[Cells], n_rows: int) -> list[pa.Array]:
         predictor, outputs = self.predictor, self.outputs
         codes, unseen = predictor.router.encode(columns, n_rows), np.full(n_rows, -1, np.int32)
         if self._node_predictions is None:
@@ -159,7 +164,7 @@ class Scorer:
         if outputs.explanation:
             reached = to_arrow(stops).dictionary_encode()
             rules = pa.array([self._tree.rule(node) for node in reached.dictionary.to_pylist()], pa.string())
-            arrays += [to_arrow(stops), rules.take(reached.indices)]
+            arrays += [to_arrow(stops), pa.DictionaryArray.from_arrays(reached.indices, rules)]
         return arrays
 
     def _note_unseen(self, counts: dict[str, int], n_rows: int) -> None:
@@ -168,6 +173,4 @@ class Scorer:
                 f"Column {next(iter(counts))!r} has a value or a gap that the model did not see there "
                 "in training. Leave out on_unseen='error' to give such rows a prediction all the same."
             )
-        with _counting:
-            self._unseen.update(counts)
-            self._n_rows += n_rows
+        self.unseen.add(counts, n_rows)

@@ -25,8 +25,8 @@ from id3sql.tables.columns import (
     is_missing,
     to_numpy,
     to_python,
-    truth_words,
 )
+from id3sql.tables.spellings import Spellings
 
 _COMPILE_FROM_CELLS = 400_000
 
@@ -54,7 +54,8 @@ class Feature:
 
     @functools.cached_property
     def column(self) -> Column:
-        return Column(self.name, self.type, self.categorical, truth_words(self.categories))
+        spellings = Spellings(self.name, self.categories, self.has_missing) if self.type == "text" else None
+        return Column(self.name, self.type, self.categorical, spellings, self.zone, self.edges)
 
     @property
     def n_codes(self) -> int:
@@ -94,6 +95,7 @@ class Feature:
 
     def encode(self, cells: Cells, out: np.ndarray, large: bool) -> None:
         if isinstance(cells, Categories):
+            cells = self.with_gaps_settled(cells)
             np.take(self.category_codes(cells.values).astype(out.dtype), cells.indices, out=out, mode="clip")
             return
         edges = self.edges
@@ -108,9 +110,15 @@ class Feature:
             heap = self._heap if edges is self.edges else _as_heap(edges)
             compiled(_descend)(cells, heap, missing, np.empty(512, np.uint64), out)
 
+    def with_gaps_settled(self, cells: Categories) -> Categories:
+        """See `Spellings.with_gaps_settled`. Only text has words for gaps."""
+        return self.column.spellings.with_gaps_settled(cells) if self.column.spellings else cells
+
     def category_codes(self, values: pa.Array) -> np.ndarray:
         """The code of a missing cell, then of each of `values`."""
         assert self.categories is not None
+        if self.column.spellings:
+            return np.concatenate([[0], self.column.spellings.indices_of(values) + 1])
         known = self.categories
         if values.type != known.type:  # Integers that have become floats, or the reverse.
             values, known = values.cast(pa.float64(), safe=False), known.cast(pa.float64(), safe=False)

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from id3sql.errors import Id3SqlError, suggestion
-from id3sql.tables.reading.cells import FALSE_WORDS, TRUE_WORDS, matches, texts
+
+if TYPE_CHECKING:
+    from id3sql.tables.spellings import Spellings
 
 NUMBER_TYPES = ("integer", "float", "decimal")
 TIME_TYPES = ("date", "timestamp", "timestamptz")
@@ -31,12 +32,14 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class Column(NamedTuple):
-    """A column to read: as categories, or as numbers."""
+    """A column to read: as categories, or as numbers. The optional fields are what a model knows of it."""
 
     name: str
     type: str
     categorical: bool
-    truth_words: tuple[str, str] | None = None  # How a model's text column spells false and true.
+    spellings: Spellings | None = None  # Of text.
+    zone: str | None = None  # Of a timestamptz.
+    edges: np.ndarray | None = None  # Of a number or a time that is not categorical.
 
 
 class Categories(NamedTuple):
@@ -89,71 +92,6 @@ def require_columns(wanted: Sequence[str], present: Sequence[str], role: str) ->
             raise Id3SqlError(f"The table has no column {name!r} ({role}). {suggestion(name, present)}")
         if repeated and present.count(name) > 1:
             raise Id3SqlError(f"The table has {present.count(name)} columns named {name!r}. Rename them.")
-
-
-def truth_words(categories: pa.Array | None) -> tuple[str, str] | None:
-    """The categories that false and true stand for, if there are any and neither is in doubt."""
-    if categories is None or categories.type != pa.string():
-        return None
-    spelt = categories.filter(matches(categories, "(?i:false|true)")).to_pylist()
-    false, true = (
-        [word] if word in spelt else [each for each in spelt if each.casefold() == word] or [word]
-        for word in ("false", "true")
-    )
-    return (false[0], true[0]) if spelt and len(false) == len(true) == 1 else None
-
-
-def require_type(column: Column, found: str) -> None:
-    """Refuse a column whose type has changed since the fit, unless its values can mean the same."""
-    stand_ins = {
-        **dict.fromkeys(NUMBER_TYPES, NUMBER_TYPES),
-        **dict.fromkeys(("date", "timestamp"), TIME_TYPES),
-        "timestamptz": ("timestamp",),  # A date does not say in which zone its day starts.
-        "boolean": ("text",),
-        "text": ("boolean",) if column.truth_words else (),
-    }
-    if found != column.type and found not in stand_ins[column.type]:
-        by_words = (found, column.type) == ("boolean", "text")  # A cast would give unseen words.
-        remedy = "Replace its values with the model's words" if by_words else f"Cast it to {column.type}"
-        raise Id3SqlError(_changed(column, f"is {found}. {remedy}."))
-
-
-def misfit_message(column: Column) -> str:
-    """For text that stands in for booleans, or timestamps for dates, when a cell cannot."""
-    if column.type == "boolean":
-        return _changed(column, "has text that is neither true nor false. Mend such cells.")
-    return _changed(column, "has a time of day. Cast it to date.")
-
-
-def _changed(column: Column, how: str) -> str:
-    return f"Column {column.name!r} was {column.type} when the model was fitted, but here it {how}"
-
-
-def as_fitted(array: pa.Array | pa.ChunkedArray, column: Column) -> pa.Array | pa.ChunkedArray:
-    """The array in a type that `to_cells` reads as the column's, or a refusal."""
-    found = column.type if array.null_count == len(array) else column_type(column.name, array.type)
-    if found == column.type:
-        return array
-    require_type(column, found)
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
-    if column.truth_words:
-        return texts(column.truth_words).take(array.cast(pa.int8()))
-    if found == "date":
-        return array.cast(pa.timestamp("us"))
-    if column.type == "boolean":
-        array = array.cast(pa.string())
-        converted = matches(array, f"(?i:{TRUE_WORDS})")
-        exact = pc.or_(converted, matches(array, f"(?i:{FALSE_WORDS})"))
-    elif column.type == "date":
-        array = pc.local_timestamp(array) if array.type.tz else array
-        converted = array.cast(pa.date32())
-        exact = pc.equal(pc.floor_temporal(array, unit="day"), array)
-    else:
-        return array
-    if not pc.all(exact).as_py():
-        raise Id3SqlError(misfit_message(column))
-    return converted
 
 
 def to_cells(array: pa.Array | pa.ChunkedArray, column: Column) -> Cells:
@@ -239,8 +177,6 @@ def _stored(array: pa.Array, column: Column) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_timestamp(array.type):
-        if array.type.tz and column.type == "timestamp":
-            array = pc.local_timestamp(array)
         return array.cast(pa.timestamp("us", array.type.tz), safe=False).cast(pa.int64())
     if pa.types.is_date(array.type):
         return array.cast(pa.date32(), safe=False).cast(pa.int32()).cast(pa.int64())

@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
-from id3sql.tables.columns import Cells, Column, as_fitted, block_rows, column_type, to_cells, unsupported
+from id3sql.tables.columns import Cells, Column, block_rows, column_type, to_cells
+from id3sql.tables.conversion import as_fitted
 from id3sql.tables.files import File, open_file
+from id3sql.tables.frames import pandas_to_arrow, polars_to_arrow
 from id3sql.tables.reading.file import NO_DEFAULTS
 
 
@@ -75,8 +77,9 @@ class LocalSource:
 class PandasSource(LocalSource):
     """Columns are converted as they are needed, so that those of no use may hold anything."""
 
-    def __init__(self, frame: Any) -> None:
-        self.frame = frame
+    def __init__(self, frame: Any, types: Mapping[str, str]) -> None:
+        """`types` are those that a model needs, by column."""
+        self.frame, self._types = frame, types
         self.names = [str(name) for name in frame.columns]
         self._places = {name: place for place, name in enumerate(self.names)}
         self._arrays: dict[str, pa.Array] = {}
@@ -92,9 +95,14 @@ class PandasSource(LocalSource):
         return self.frame
 
     def with_columns(self, added: pa.Table) -> Any:
+        import pandas as pd
+
         frame = self.whole().assign()  # A copy, lazy where pandas can: edits must not reach the input.
         for name, column in zip(added.column_names, added.columns, strict=True):
-            frame[name] = column.to_pandas().array
+            values = column.to_pandas().array
+            if pa.types.is_dictionary(column.type):  # Plain text, in which equal cells share one string.
+                values = pd.Series(np.asarray(values), frame.index, dtype=object)
+            frame[name] = values
         return frame
 
     def where(self, kept: np.ndarray) -> Any:
@@ -105,25 +113,31 @@ class PandasSource(LocalSource):
 
     def _array(self, name: str) -> pa.Array:
         if name not in self._arrays:
-            try:
-                self._arrays[name] = pa.array(self.frame.iloc[:, self._places[name]], from_pandas=True)
-            except UnicodeError as error:
-                raise unsupported(name, "text that is not valid Unicode") from error
-            except (pa.ArrowException, OverflowError, TypeError) as error:
-                raise unsupported(name, f"values of mixed or unknown types ({error.args[0]})") from error
+            series = self.frame.iloc[:, self._places[name]]
+            self._arrays[name] = pandas_to_arrow(name, series, as_text=self._types.get(name) == "text")
         return self._arrays[name]
 
 
 class PolarsSource(LocalSource):
     def __init__(self, frame: Any) -> None:
         self.frame = frame.lazy().collect()
-        super().__init__(self.frame.to_arrow())
+        super().__init__(polars_to_arrow(self.frame))
 
     def whole(self) -> Any:
         return self.frame
 
     def with_columns(self, added: pa.Table) -> Any:
-        return self.frame.hstack(self.like(added))
+        import polars
+
+        columns = []
+        for name, column in zip(added.column_names, added.columns, strict=True):
+            if pa.types.is_dictionary(column.type):  # Plain text, in which equal cells share their bytes.
+                encoded = column.combine_chunks()
+                series = polars.Series(name, encoded.dictionary).gather(polars.Series(encoded.indices))
+            else:
+                series = self.like(added.select([name])).to_series()
+            columns.append(series)
+        return self.frame.hstack(columns)
 
     def like(self, result: pa.Table) -> Any:
         import polars
@@ -165,7 +179,7 @@ def local_source(data: Any, **file_hints: Any) -> LocalSource:
         return FileSource(data if isinstance(data, File) else File(data), **file_hints)
     library, is_table = library_of(data), hasattr(type(data), "columns")
     if library == "pandas" and is_table:
-        return PandasSource(data)
+        return PandasSource(data, file_hints.get("types") or {})
     if library == "polars" and is_table:
         return PolarsSource(data)
     if isinstance(data, pa.Table | pa.RecordBatch):

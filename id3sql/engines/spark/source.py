@@ -11,12 +11,11 @@ import pyspark
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
+from id3sql.engines.spark import conversion
 from id3sql.errors import Id3SqlError
-from id3sql.queries import literals
-from id3sql.queries.dialects import SPARK
-from id3sql.tables.columns import NUMBER_TYPES, Column, misfit_message, require_type, unsupported
+from id3sql.tables.columns import NUMBER_TYPES, Column, unsupported
+from id3sql.tables.conversion import require_type
 from id3sql.tables.layout import Layout
-from id3sql.tables.reading.cells import FALSE_WORDS, TRUE_WORDS
 from id3sql.tables.reading.file import NO_DEFAULTS
 
 _TYPES = {
@@ -31,7 +30,8 @@ _TYPES = {
 }
 _NAMES_OF_ARROW = {"int16": "smallint", "int32": "int", "int64": "bigint", "bool": "boolean"}
 _NTZ = "CAST({0} AS TIMESTAMP_NTZ)"
-# Each type in the form that tables/columns.py gives it.
+_BY_BYTES = "UTF8_BINARY"
+# Each type in the form that tables/columns.py gives it. Plain TIMESTAMP would follow spark.sql.timestampType.
 _STORED = {
     "text": "CAST({0} AS STRING)",
     "boolean": "CAST({0} AS BOOLEAN)",
@@ -39,7 +39,7 @@ _STORED = {
     "float": "CAST({0} AS DOUBLE)",
     "decimal": "CAST({0} AS DOUBLE)",
     "date": "CAST(unix_date({0}) AS BIGINT)",
-    "timestamptz": "unix_micros(CAST({0} AS TIMESTAMP))",
+    "timestamptz": "unix_micros(CAST({0} AS TIMESTAMP_LTZ))",
     "timestamp": f"(unix_date(CAST({_NTZ} AS DATE)) * 86400L + hour({_NTZ}) * 3600"
     f" + minute({_NTZ}) * 60) * 1000000 + CAST(extract(SECOND FROM {_NTZ}) * 1000000 AS BIGINT)",
 }
@@ -76,30 +76,25 @@ class SparkSource:
         return self.session.conf.get("spark.sql.session.timeZone")
 
     def read_as(self, column: Column) -> Column:
-        """The column with the type to read it as: its own if it is a number, and else the model's."""
-        if type(self._types[column.name]).__name__ == "NullType":
+        """The column with the type to read it as: the model's, except that a number keeps its own kind."""
+        if self._is_untyped(column.name):
             return column
         found = self.type_of(column.name)
-        require_type(column, found)
-        return column._replace(type=found) if found in NUMBER_TYPES else column
+        require_type(column._replace(spellings=None) if found in NUMBER_TYPES else column, found)
+        if column.type in NUMBER_TYPES:
+            return column._replace(type="float" if found == "text" else found)
+        return column
 
     def as_fitted(self, column: Column, name: str) -> str:
         """An expression that casts exactly to `read_as`'s type. A cell that would not fails the query."""
-        found = self.type_of(column.name)
-        if found == "boolean" and column.truth_words:
-            false, true = (literals.text(SPARK, word) for word in column.truth_words)
-            return f"CASE WHEN {name} THEN {true} WHEN NOT {name} THEN {false} END"
-        if (found, column.type) == ("text", "boolean"):
-            true, false = (literals.text(SPARK, f"^(?i:{words})\\z") for words in (TRUE_WORDS, FALSE_WORDS))
-            converted = f"CAST({name} AS STRING) RLIKE {true}"
-            exact = f"{converted} OR CAST({name} AS STRING) RLIKE {false}"
-        elif found.startswith("timestamp") and column.type == "date":
-            converted = f"CAST({name} AS DATE)"
-            exact = f"{_NTZ.format(converted)} = {_NTZ.format(name)}"
-        else:
+        if self._is_untyped(column.name):
             return name
-        refusal = f"raise_error({literals.text(SPARK, misfit_message(column))})"
-        return f"IF({name} IS NULL OR {exact}, {converted}, {refusal})"
+        if getattr(self._types[column.name], "collation", _BY_BYTES) != _BY_BYTES:
+            name = f"({name} COLLATE {_BY_BYTES})"  # On Databricks, a cast would keep the collation.
+        return conversion.as_fitted(name, self.type_of(column.name), column)
+
+    def _is_untyped(self, name: str) -> bool:
+        return type(self._types[name]).__name__ == "NullType"
 
     def numbered(self) -> Any:
         """The frame with its columns named c0, c1 and so on."""
@@ -132,7 +127,7 @@ class SparkSource:
         """Built without a view, so that the result stays valid however late it is used."""
 
         def cell(column: Column) -> Any:
-            name = f"c{self._places[column.name]}"
+            name = self.as_fitted(column, f"c{self._places[column.name]}")
             return F.expr(f"IF(isnan({name}), NULL, {name} + 0F)" if column.type == "float" else name)
 
         values = F.array(*(cell(column).cast("string") for column in layout.features))
@@ -148,6 +143,7 @@ class SparkSource:
 
 def schema_text(schema: pa.Schema) -> str:
     def name_of(arrow: pa.DataType) -> str:
+        arrow = arrow.value_type if pa.types.is_dictionary(arrow) else arrow
         is_list = pa.types.is_list(arrow)
         return (
             f"array<{name_of(arrow.value_type)}>" if is_list else _NAMES_OF_ARROW.get(str(arrow), str(arrow))
