@@ -55,10 +55,10 @@ def test_a_damaged_part_is_not_skipped(folder, name, content):
         read(folder)
 
 
-@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize("ending", ["csv", "parquet", "jsonl"])
 def test_long_text_comes_in_batches_of_bounded_bytes(tmp_path, ending):
     cells = [f"{row}{'x' * 10_000}" for row in range(2000)]
-    getattr(pd.DataFrame({"text": cells, "y": "a"}), f"to_{ending}")(tmp_path / f"d.{ending}", index=False)
+    write(pd.DataFrame({"text": cells, "y": "a"}), tmp_path / f"d.{ending}")
     batches = list(
         open_file(File(tmp_path / f"d.{ending}"), label="y", memory_limit=16 << 20).batches(["text"])
     )
@@ -88,6 +88,12 @@ def test_two_stray_quotes_never_swallow_rows(save, seed):
     file = File(save("".join(lines)), ragged=draw.choice([None, "skip", "pad"]))
     with pytest.raises(Id3SqlError, match=f"line {first + 2:,} .* line {last + 2:,} "):
         read(file, label="v", memory_limit=draw.choice([None, 1]))
+
+
+@pytest.mark.parametrize("text", ['x,y\n"red,a\n"blue,b\n', 'x\n"red\n"blue\ngreen\n', 'x\n"1\n2"\n3\n'])
+def test_stray_quotes_in_a_tiny_file(save, text):
+    with pytest.raises(Id3SqlError, match="line 2 .* line 3 "):
+        read(save(text))
 
 
 @pytest.mark.parametrize("names", [["text", "y"], ["y", "text"], ["n", "text", "y"], ["text"]])

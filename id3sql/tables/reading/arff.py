@@ -16,7 +16,7 @@ from id3sql.errors import Id3SqlError
 from id3sql.tables.reading.dates import iso_moments
 from id3sql.tables.reading.file import File
 from id3sql.tables.reading.parquet import ParquetSource
-from id3sql.tables.reading.source import holds_whole_numbers
+from id3sql.tables.reading.source import BATCHES_IN_MEMORY, holds_whole_numbers
 from id3sql.tables.reading.unpacking import LocalFile, undecodable
 
 _WORD = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,{}'"%]+)"""
@@ -46,8 +46,11 @@ def arff_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
                 for name, kind in parsed["attributes"]
             )
             whole = {field.name for field in schema if field.type == pa.float64()}
+            n_rows = min(
+                _CELLS_IN_BATCH // len(schema) + 1, local.lines_in(memory_limit // BATCHES_IN_MEMORY)
+            )
             with pq.ParquetWriter(copy.path, schema) as writer:
-                for batch in _batches(parsed["data"], schema, date_formats, file):
+                for batch in _batches(parsed["data"], n_rows, schema, date_formats, file):
                     whole = {name for name in whole if holds_whole_numbers(batch.column(name))}
                     writer.write_batch(batch)
     except UnicodeError:
@@ -58,7 +61,7 @@ def arff_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
         # The library does not know the line of a row that it reads lazily.
         reason = re.sub(r",? (at|in) line %d", "", getattr(error, "message", None) or str(error))
         raise Id3SqlError(
-            f"Line {next(line_numbers) - 1:,} of {file} is not valid ARFF: {reason[:200].rstrip('.')}."
+            f"Line {next(line_numbers) - 1 or 1:,} of {file} is not valid ARFF: {reason[:200].rstrip('.')}."
         ) from error
     source = ParquetSource(copy, file, memory_limit)
     source.schema = pa.schema(
@@ -98,9 +101,13 @@ def _strptime_pattern(java: str) -> str:
 
 
 def _batches(
-    rows: Iterator[Sequence[Any]], schema: pa.Schema, date_formats: dict[int, str | None], file: File
+    rows: Iterator[Sequence[Any]],
+    n_rows: int,
+    schema: pa.Schema,
+    date_formats: dict[int, str | None],
+    file: File,
 ) -> Iterator[pa.RecordBatch]:
-    while chunk := list(itertools.islice(rows, _CELLS_IN_BATCH // len(schema) + 1)):
+    while chunk := list(itertools.islice(rows, n_rows)):
         columns = list(map(pa.array, zip(*chunk, strict=True), schema.types))
         for position, date_format in date_formats.items():
             columns[position] = iso = iso_moments(columns[position], date_format)

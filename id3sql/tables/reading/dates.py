@@ -35,7 +35,7 @@ _FIELDS = {
     "%y": r"\d\d",
     # Any other number is more likely part of a code. Databases use the last three for "never".
     "%Y": r"(?:1[6-9]\d\d|2[0-2]\d\d|0001|2999|9999)",
-    **dict.fromkeys(("%a", "%b"), "[A-Za-z]{3}"),
+    **dict.fromkeys(("%a", "%b"), "(?:Sept|[A-Za-z]{3})"),
     **dict.fromkeys(("%A", "%B"), "[A-Za-z]{3,9}"),
 }
 # Versions and part numbers are written like these too, so each field must have all its digits.
@@ -180,6 +180,6 @@ def _iso_time(clock: str) -> str | None:
 
 def _parse(value: str, pattern: str) -> datetime | None:
     try:
-        return datetime.strptime(value, pattern)
+        return datetime.strptime(re.sub(r"Sept\b", "Sep", value), pattern)
     except (ValueError, re.error):  # A pattern that repeats a field is a faulty regular expression.
         return None

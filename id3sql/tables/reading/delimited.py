@@ -120,8 +120,8 @@ class DelimitedSource:
             unused = {name for name in unused if pc.all(is_blank(batch.column(name))).as_py()}
             self._n_rows += batch.num_rows
             last_row = [column[-1].as_py() or "" for column in batch.columns]
-            if not self._is_tidied and any(map(self._quotes.join_rows, rows_with_line_ends(batch))):
-                raise pa.ArrowInvalid("Two stray quotes have swallowed rows.")
+            if not self._is_tidied and any(map(self._quotes.may_join_rows, rows_with_line_ends(batch))):
+                raise pa.ArrowInvalid("Two stray quotes may have swallowed rows.")
             if self.in_memory:
                 self._kept.append(batch)
         if re.search("[\r\n]", last_row[-1]) and not self._is_tidied:
@@ -186,11 +186,11 @@ class DelimitedSource:
     def _even_rows(self) -> Iterator[list[str]]:
         file, width = self._file, len(self._all_columns)
         n_skipped = 0
-        for row in self._closed_rows():
+        for row, text in self._closed_rows():
             cells = row.cells
             if row.first_line <= self._lines_before_data or not self._is_row(cells):
                 continue
-            if row.last_line > row.first_line and self._quotes.join_rows(cells):
+            if row.last_line > row.first_line and self._quotes.join_rows(cells, text):
                 raise stray_quotes_error(file, row.first_line, row.last_line)
             is_long = any(map(str.strip, cells[width:]))
             if not is_long and (len(cells) >= width or file.ragged == "pad" or not row.n_filled):
@@ -208,16 +208,17 @@ class DelimitedSource:
         if n_skipped:
             _log.warning(f"Left out {n_skipped:,} ragged {'row' if n_skipped == 1 else 'rows'} of {file}.")
 
-    def _closed_rows(self) -> Iterator[Row]:
-        """Every row. A last line of our own shows whether a quote is still open at the end."""
+    def _closed_rows(self) -> Iterator[tuple[Row, list[str]]]:
+        """Every row with its lines. A last line of our own shows whether a quote is still open at the end."""
         line = 1
+        parsed, unparsed = itertools.tee(self._lines())
         try:
-            for row in _rows(itertools.chain(self._lines(), [_END_OF_FILE]), self._separator):
+            for row in _rows(itertools.chain(parsed, [_END_OF_FILE]), self._separator):
                 if row.cells == [_END_OF_FILE]:
                     return
                 if row.cells and row.cells[-1].endswith(_END_OF_FILE):
                     break
-                yield row
+                yield row, list(itertools.islice(unparsed, row.last_line - row.first_line + 1))
                 line = row.last_line + 1
         except csv.Error:
             pass

@@ -7,15 +7,20 @@ import glob
 import os
 
 import duckdb
+import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
 from id3sql.machine import connect_duckdb
+from id3sql.tables.columns import block_rows
 from id3sql.tables.reading.cells import TEXT_CODES
 from id3sql.tables.reading.file import File
 from id3sql.tables.reading.parquet import ParquetSource
+from id3sql.tables.reading.source import BATCHES_IN_MEMORY
 from id3sql.tables.reading.unpacking import LocalFile
 
 _PLAIN_TYPES = ("BOOLEAN", "BIGINT", "DOUBLE")
+_BYTES_FOR_THREAD = 1 << 30
+_LEAST_GROUP_ROWS = 2048
 
 
 def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSource:
@@ -27,8 +32,11 @@ def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
     copy = LocalFile()
     path = glob.escape(os.path.abspath(local.path))
     reading = "read_json($path, records = true, compression = 'uncompressed', hive_partitioning = false"
+    # Each thread holds a row group, and those that wait their turn to be written.
+    threads = max(1, min(pa.cpu_count(), memory_limit // _BYTES_FOR_THREAD))
+    group_rows = min(max(local.lines_in(memory_limit // BATCHES_IN_MEMORY), _LEAST_GROUP_ROWS), block_rows(1))
     try:
-        with connect_duckdb(autoload_known_extensions=False) as connection:
+        with connect_duckdb(autoload_known_extensions=False, threads=threads) as connection:
             found = connection.execute(
                 f"DESCRIBE FROM {reading}, sample_size = -1, map_inference_threshold = -1, "
                 "field_appearance_threshold = 0)",
@@ -39,7 +47,7 @@ def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
             rows = connection.sql(
                 f"FROM {reading}, columns = $columns)", params={"path": path, "columns": columns}
             )
-            rows.write_parquet(str(copy.path))
+            rows.write_parquet(str(copy.path), row_group_size=group_rows)
     except duckdb.Error as error:
         reason = (
             str(error).splitlines()[0].split("Error: ", 1)[-1].replace(os.path.abspath(local.path), str(file))

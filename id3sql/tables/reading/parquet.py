@@ -16,7 +16,7 @@ from id3sql.errors import Id3SqlError, listing
 from id3sql.tables.columns import block_rows
 from id3sql.tables.reading.cells import TEXT_CODES
 from id3sql.tables.reading.file import File
-from id3sql.tables.reading.source import batch_of
+from id3sql.tables.reading.source import BATCHES_IN_MEMORY, batch_of
 from id3sql.tables.reading.strings import texts
 from id3sql.tables.reading.unpacking import LocalFile
 
@@ -26,8 +26,6 @@ _SIGNATURES = dict.fromkeys((b"PAR1", b"PARE"), "parquet")
 _NAMED_AS_PART = re.compile(r"(?i)^part[-_.]?\d|^\d+_\d+$|\.(parq|parquet|pq)(\.(?!crc$)|$)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = "__index_level_"
-# Several batches are in use at once, and each is copied on its way to the fit.
-_BATCHES_IN_MEMORY = 32
 
 
 class ParquetSource:
@@ -35,7 +33,7 @@ class ParquetSource:
     in_memory = False
 
     def __init__(self, local: LocalFile, file: File, memory_limit: int) -> None:
-        self._local, self._batch_bytes = local, memory_limit // _BATCHES_IN_MEMORY
+        self._local, self._batch_bytes = local, memory_limit // BATCHES_IN_MEMORY
         self._parts = _find_parts(local.path, file) if local.path.is_dir() else {local.path: {}}
         stored = pa.unify_schemas(
             [pa.schema(map(_as_read, _open(path).schema_arrow)) for path in self._parts],

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -47,8 +48,18 @@ class StrayQuotes:
     def _known(self) -> set[tuple[int, str]]:
         return {shape for cells in self._sample for shape in _shapes(cells)}
 
-    def join_rows(self, cells: Sequence[str]) -> bool:
-        """Whether a cell's lines are as wide as the table, and hold values like those of its columns."""
+    def may_join_rows(self, cells: Sequence[str]) -> bool:
+        return any(self._even_lines(cells))
+
+    def join_rows(self, cells: Sequence[str], text: Sequence[str]) -> bool:
+        """`text` holds the row's lines as they are in the file."""
+        return any(
+            self._look_like_rows(lines, cells, position) or not self._is_well_quoted(text)
+            for position, lines in self._even_lines(cells)
+        )
+
+    def _even_lines(self, cells: Sequence[str]) -> Iterator[tuple[int, list[list[str]]]]:
+        """Each cell whose lines would be as wide as the table without the quotes: its position, and those."""
         for position, cell in enumerate(cells):
             if "\n" not in cell and "\r" not in cell:
                 continue
@@ -58,11 +69,18 @@ class StrayQuotes:
             lines[-1] += [""] * (len(cells) - position - 1)
             lines = [line for line in lines if len(line) > 1 or line[0].strip()]
             even = [line for line in lines if len(line) == self._width]
-            if len(even) >= max(2, 0.9 * len(lines)) and self._look_like_rows(even, cells, position):
-                return True
-        return False
+            if len(even) >= max(2, 0.9 * len(lines)):
+                yield position, even
+
+    def _is_well_quoted(self, text: Sequence[str]) -> bool:
+        try:
+            list(csv.reader(text, delimiter=self._separator, skipinitialspace=True, strict=True))
+        except csv.Error:
+            return False
+        return True
 
     def _look_like_rows(self, lines: list[list[str]], row: Sequence[str], quoted: int) -> bool:
+        """Whether the lines hold values like those of the columns in which they would fall."""
         swallowed = [
             shape for line in lines for shape in _shapes(line) if shape[0] != quoted or len(row) == 1
         ]

@@ -7,6 +7,9 @@ from typing import Protocol
 
 import pyarrow as pa
 
+# Several batches are in use at once, and each is copied on its way to the fit.
+BATCHES_IN_MEMORY = 32
+
 
 class Source(Protocol):
     schema: pa.Schema

@@ -59,6 +59,12 @@ class LocalFile:
             shutil.copyfileobj(stream, target, 1 << 20)
         return copy
 
+    def lines_in(self, n_bytes: int) -> int:
+        """About how many lines take up so many bytes, judging by the file's start."""
+        with self.path.open("rb") as stream:
+            start = stream.read(1 << 20)
+        return n_bytes * (start.count(b"\n") + 1) // (len(start) + 1) + 1
+
     def signature(self, meanings: dict[bytes, str]) -> str | None:
         with self.path.open("rb") as stream:
             start = stream.read(16)
