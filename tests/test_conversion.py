@@ -23,7 +23,7 @@ ZONE = "America/Los_Angeles"
 
 def times(*texts, zone=None):
     local = pa.array(map(datetime.datetime.fromisoformat, texts), pa.timestamp("us"))
-    return local if zone is None else pa.array(pd.DatetimeIndex(texts).tz_localize(zone).as_unit("us"))
+    return local if zone is None else pa.array(pd.DatetimeIndex(texts).tz_localize(zone))
 
 
 DAYS = [datetime.date(2024, 6, 30), datetime.date(2024, 7, 1), datetime.date(9999, 12, 31)]
@@ -127,6 +127,11 @@ def test_local_times_are_read_in_any_zone_that_spark_names_and_in_utc_without_on
     model.features[0] = dataclasses.replace(model.features[0], zone=zone)
     scored = dataclasses.replace(model).predict(pa.table({"x": times(f"2024-07-01 {hour}:00")}))
     assert scored["prediction"].to_pylist() == ["1"]
+
+
+def test_a_level_that_no_row_has_is_never_refused():
+    frame = pd.DataFrame({"x": pd.Categorical(["TRUE", "true"], ["TRUE", "True", "true"]), "y": ["a", "b"]})
+    assert list(id3sql.fit(frame, "y").predict(frame).prediction) == ["a", "b"]
 
 
 @pytest.mark.parametrize("fit", [id3sql.fit, id3sql.fit_forest])

@@ -30,10 +30,7 @@ def test_rows_share_a_long_rule(form):
     assert pa.array(last["rule"]).to_pylist() == [model.rule(pa.array(last["node_id"])[0].as_py())]
     if form is pd.DataFrame:
         assert scored.rule.dtype == object and len(set(map(id, scored.rule))) == 2
-    else:
-        rules = (
-            scored["rule"]
-            if form is pa.table
-            else scored["rule"].to_arrow(compat_level=pl.CompatLevel.newest())
-        )
-        assert rules.get_total_buffer_size() < 10**7
+    elif form is pa.table:
+        assert scored["rule"].get_total_buffer_size() < 10**7
+    elif hasattr(pa, "string_view"):  # Only in this form does Polars show what it shares.
+        assert scored["rule"].to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size() < 10**7

@@ -96,7 +96,8 @@ class Feature:
     def encode(self, cells: Cells, out: np.ndarray, large: bool) -> None:
         if isinstance(cells, Categories):
             cells = self.with_gaps_settled(cells)
-            np.take(self.category_codes(cells.values).astype(out.dtype), cells.indices, out=out, mode="clip")
+            codes = self.category_codes(cells.values, cells.indices)
+            np.take(codes.astype(out.dtype), cells.indices, out=out, mode="clip")
             return
         edges = self.edges
         if cells.dtype != edges.dtype:
@@ -114,11 +115,11 @@ class Feature:
         """See `Spellings.with_gaps_settled`. Only text has words for gaps."""
         return self.column.spellings.with_gaps_settled(cells) if self.column.spellings else cells
 
-    def category_codes(self, values: pa.Array) -> np.ndarray:
-        """The code of a missing cell, then of each of `values`."""
+    def category_codes(self, values: pa.Array, rows: np.ndarray | None = None) -> np.ndarray:
+        """The code of a missing cell, then of each of `values`. For `rows`, see `Spellings.indices_of`."""
         assert self.categories is not None
         if self.column.spellings:
-            return np.concatenate([[0], self.column.spellings.indices_of(values) + 1])
+            return np.concatenate([[0], self.column.spellings.indices_of(values, rows) + 1])
         known = self.categories
         if values.type != known.type:  # Integers that have become floats, or the reverse.
             values, known = values.cast(pa.float64(), safe=False), known.cast(pa.float64(), safe=False)

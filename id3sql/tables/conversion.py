@@ -158,7 +158,7 @@ def _from_times(times: pa.Array, column: Column) -> pa.Array:
 
 def _in_zone(local: pa.Array, column: Column) -> pa.Array:
     """Local times as instants. One that occurs twice is refused only where the choice could matter."""
-    zone = standard_zone(column.zone or "UTC")
+    zone = _arrow_zone(column.zone or "UTC")
     try:
         first, last = (
             pc.assume_timezone(local, zone, ambiguous=which, nonexistent="latest")
@@ -179,9 +179,12 @@ def _in_zone(local: pa.Array, column: Column) -> pa.Array:
     return first
 
 
-def standard_zone(zone: str) -> str:
-    """Spark also takes `Z`, `GMT+8` and `UTC+05:30`, which Arrow knows as `UTC`, `+08:00` and `+05:30`."""
+def _arrow_zone(zone: str) -> str:
+    """Spark also takes `Z`, `GMT+8` and `UTC+05:30`, which Arrow knows by other names."""
     offset = re.fullmatch(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?", zone)
-    if offset:
-        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
-    return "UTC" if zone == "Z" else zone
+    if not offset:
+        return "UTC" if zone == "Z" else zone
+    sign, hours, minutes = offset.groups("00")
+    if minutes == "00":  # Older Arrow knows no offsets, but it knows these zones, whose signs are reversed.
+        return f"Etc/GMT{-int(sign + hours):+d}"
+    return f"{sign}{hours:0>2}:{minutes}"

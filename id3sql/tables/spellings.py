@@ -113,15 +113,19 @@ class Spellings:
             found = np.where(found == _NOT_FOUND, by_meaning, found)
         return found
 
-    def indices_of(self, values: pa.Array) -> np.ndarray:
-        """The index of each value's category; one past the last for a value that has none."""
+    def indices_of(self, values: pa.Array, rows: np.ndarray | None) -> np.ndarray:
+        """The index of each value's category; one past the last for a value that has none, or several.
+
+        One that has several is refused if it is among `rows`, the `indices` of some `Categories`.
+        """
         indices = _index_in(values, self.categories, _NOT_FOUND).astype(np.int64)
         inexact = np.flatnonzero(indices == _NOT_FOUND)
         if len(inexact):
             indices[inexact] = self.find(values.take(to_arrow(inexact)))
-        for place in np.flatnonzero(indices == IN_DOUBT):
-            raise Id3SqlError(self.doubt_message(repr(values[place].as_py())))
-        return np.where(indices == _NOT_FOUND, len(self.categories), indices)
+        for place in np.flatnonzero(indices == IN_DOUBT).tolist():
+            if rows is not None and (rows == place + 1).any():
+                raise Id3SqlError(self.doubt_message(repr(values[place].as_py())))
+        return np.where(indices < 0, len(self.categories), indices)
 
     def with_gaps_settled(self, cells: Categories) -> Categories:
         """Gap words that are no category become gaps, and gaps the category, such as `NA`, they were."""
