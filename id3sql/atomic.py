@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import uuid
@@ -10,6 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from id3sql.errors import Id3SqlError
+
+# How a file system says that it has no fsync.
+_NO_FSYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -22,15 +26,30 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = target.resolve()
     draft = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
     try:
-        draft.touch()
         if target.is_file():
-            shutil.copymode(target, draft)
+            _create_like(target, draft)
         yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
+        _flush_to_disk(draft)
         draft.replace(target)
     except OSError as error:
         raise Id3SqlError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _create_like(target: Path, draft: Path) -> None:
+    """An empty draft with the target's permissions, so that private content is never readable."""
+    draft.touch(exist_ok=False)
+    if draft.stat().st_mode != target.stat().st_mode:  # Object stores have one mode, and refuse chmod.
+        shutil.copymode(target, draft)
+
+
+def _flush_to_disk(draft: Path) -> None:
+    # Databricks Volumes may refuse to open a finished file for writing. Only Windows needs that for fsync.
+    with draft.open("rb+" if os.name == "nt" else "rb") as written:
+        try:
+            os.fsync(written.fileno())
+        except OSError as error:
+            if error.errno not in _NO_FSYNC:
+                raise

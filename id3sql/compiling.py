@@ -11,6 +11,7 @@ import hashlib
 import threading
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,6 +38,8 @@ def prefetch(array: Any, row: Any) -> None:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     import numba.extending
 
+    from id3sql.compile_cache import CompileCache
+
     with _lock:
         _register_prefetch()
         while _unregistered:
@@ -45,10 +48,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             # Numba's disk cache watches one file only; the digest in the name makes it watch them all.
             twin = types.FunctionType(function.__code__, function.__globals__)
             twin.__qualname__ = f"{function.__name__}_{_loops_digest()}"
-            try:
-                _compiled[function] = numba.njit(cache=True, nogil=True, **_SETTINGS)(twin)
-            except RuntimeError:  # Nowhere to write the cache.
-                _compiled[function] = numba.njit(nogil=True, **_SETTINGS)(twin)
+            loop = numba.njit(nogil=True, **_SETTINGS)(twin)
+            with suppress(RuntimeError):  # Nowhere to write the cache.
+                loop._cache = CompileCache(twin)
+            _compiled[function] = loop
         return _compiled[function]
 
 

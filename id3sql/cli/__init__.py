@@ -16,6 +16,7 @@ from id3sql.cli.wording import in_flags
 from id3sql.errors import Id3SqlError
 
 _INTERRUPTED = 128 + signal.SIGINT
+_TERMINATED = 128 + signal.SIGTERM
 _PIPE_CLOSED = 141
 
 
@@ -40,9 +41,17 @@ def commands() -> None:
 
 
 def main() -> NoReturn:
-    # Leaving by an exception removes drafts and temporary files.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    sys.exit(run(sys.argv[1:]))
+    terminated = False
+
+    def terminate(number: int, frame: object) -> NoReturn:
+        """Stop as on Ctrl-C, which cancels Spark's jobs and removes drafts and temporary files."""
+        nonlocal terminated
+        terminated = True
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, terminate)
+    status = run(sys.argv[1:])
+    sys.exit(_TERMINATED if terminated else status)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -94,7 +103,7 @@ def _discard_stdout() -> None:
 
 
 def _follows_interrupt(error: BaseException | None) -> bool:
-    """DuckDB and Py4J answer Ctrl-C with errors of their own."""
+    """Libraries such as Py4J answer Ctrl-C with errors of their own."""
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__cause__ or error.__context__
     return error is not None

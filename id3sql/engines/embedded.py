@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -135,16 +135,24 @@ class EmbeddedEngine(Engine):
         self._database.register("open_rows", _Stream(pa.RecordBatchReader.from_batches(schema, produce())))
         with self.logged(sql, purpose):
             try:
-                result = self._database.sql(sql).to_arrow_table()  # pa.table would import pandas.
+                result = self._execute(sql)
             except duckdb.OutOfMemoryException as error:
                 raise Id3SqlError("The counts of one level exceed memory_limit. Raise it.") from error
-            except RuntimeError as error:
-                if isinstance(error.__cause__, KeyboardInterrupt):
-                    raise error.__cause__ from None
-                raise
         if failures:
             raise failures[0]
         return result
+
+    def _execute(self, sql: str) -> pa.Table:
+        """On another thread, since the thread that runs a statement may not see Ctrl-C until it ends."""
+        with ThreadPoolExecutor(1) as pool:
+            # pa.table would import pandas.
+            running = pool.submit(lambda: self._database.sql(sql).to_arrow_table())
+            try:
+                return running.result()
+            finally:
+                while not running.done():  # An interrupt is lost if the statement has not started.
+                    self._database.interrupt()
+                    wait([running], timeout=0.05)
 
     @functools.cached_property
     def _database(self) -> Any:
