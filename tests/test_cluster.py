@@ -10,6 +10,7 @@ import sysconfig
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -110,6 +111,24 @@ def test_executors_without_numba_are_told_what_to_install(tmp_path):
             id3sql.fit(rows, "y")
     """
     run(script, tmp_path, PYSPARK_PYTHON=python_without(tmp_path, "id3sql", "numba"))
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="the driver needs NumPy 2")
+def test_a_driver_on_numpy_2_works_with_executors_on_numpy_1(tmp_path):
+    uv, python = [sys.executable, "-m", "uv", "--quiet"], str(tmp_path / "old" / "bin" / "python")
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "old"], check=True)
+    packages = ["numpy==1.24.*", "pandas==2.2.*", "pyarrow==18.*", "numba", "xxhash"]
+    subprocess.run([*uv, "pip", "install", "--python", python, *packages], check=True)
+    script = """
+        rows = builder.master("local[1]").getOrCreate().range(100_000).selectExpr(*ROWS)
+        local = rows.toPandas()
+        for fit, options in ((id3sql.fit, {"algorithm": "cart"}), (id3sql.fit_forest, {"n_estimators": 3})):
+            model = fit(rows, "y", max_depth=4, **options)
+            assert_same_trees(model, fit(local, "y", max_depth=4, **options))
+            assert model.predict(rows).toPandas()["prediction"].equals(model.predict(local)["prediction"])
+            assert model.evaluate(rows).accuracy == model.evaluate(local).accuracy
+    """
+    run(script, tmp_path, PYSPARK_PYTHON=python)
 
 
 @pytest.mark.parametrize("session", ["master('local[1]')", "remote('local[1]')"])

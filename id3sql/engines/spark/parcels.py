@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import pickle
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from id3sql.engines.spark.pickling import dumps
+from id3sql.engines.spark.pickling import dumps, loads
 from id3sql.tables.columns import to_arrow, to_numpy
 
 SCHEMA = "address int, parcel bigint, size bigint, start bigint, piece binary"
@@ -51,7 +50,7 @@ def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
             contents[parcel][starts[first] : starts[first] + len(run)] = run
             received[parcel] += len(run)
             if received[parcel] == sizes[first]:
-                yield pickle.loads(contents.pop(parcel).data)
+                yield loads(contents.pop(parcel).data)
     if contents:
         raise RuntimeError("Spark delivered only part of a block of rows.")
 

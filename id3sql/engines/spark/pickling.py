@@ -10,13 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 _SHRINK_FROM_BYTES = 4096
+_NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
 
 
 def dumps(item: Any) -> pa.Buffer:
-    """`pickle.loads` gives the item back."""
+    """`loads` gives the item back."""
     stream = io.BytesIO()
     _Shrinker(stream, pickle.HIGHEST_PROTOCOL).dump(item)
     return pa.py_buffer(stream.getbuffer())
+
+
+def loads(content: bytes | memoryview) -> Any:
+    """Like `pickle.loads`, but NumPy 1 can read what NumPy 2 wrote, as a driver and executors may differ."""
+    return _Unpickler(pa.BufferReader(content)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(module.replace("numpy._core", _NUMPY_CORE), name)
 
 
 class _Shrinker(pickle.Pickler):

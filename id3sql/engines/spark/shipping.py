@@ -53,7 +53,6 @@ def shipped(session: Any, payload: Any) -> Callable[[], Any]:
         import importlib.util
         import io
         import os
-        import pickle
         import sys
         import tempfile
         import zipfile
@@ -95,7 +94,9 @@ def shipped(session: Any, payload: Any) -> Callable[[], Any]:
             from pyspark import SparkFiles
 
             content = Path(SparkFiles.get(name)).read_bytes()
-        return pickle.loads(zlib.decompress(content) if large else content)
+        from id3sql.engines.spark.pickling import loads
+
+        return loads(zlib.decompress(content) if large else content)
 
     return unpack
 
