@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import re
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from id3sql.errors import Id3SqlError, suggestion
+from id3sql.errors import Id3SqlError, listing, suggestion
 from id3sql.fitting import fit
 from id3sql.forests import fit_forest
-from id3sql.limits import MAX_CLASSES
 from id3sql.model.scorer import plan_outputs
 
 try:
     from pyspark.ml import Estimator, Model
-    from pyspark.ml.functions import array_to_vector
     from pyspark.ml.param import Param, Params
     from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
     from pyspark.sql import functions as F
+    from pyspark.sql.types import BooleanType, NumericType
 
-    from id3sql.engines.spark.predict import labels_array
+    from id3sql.engines.spark.class_indices import ClassIndices
     from id3sql.engines.spark.stages import StageReader, StageWriter
 except ImportError as error:
     raise ImportError("id3sql.ml needs PySpark: pip install 'id3sql[spark]'") from error
 
-# Spark's tuners leave the random column that made their folds in the training table.
+_log = logging.getLogger("id3sql")
+# Spark's tuners leave the random column that made their folds in each fold.
 _TUNER_COLUMN = re.compile(r"\w+_[0-9a-f]{12}_rand")
 
 
@@ -38,7 +41,9 @@ class _Option(Param):
 
 
 def _plain(value: Any) -> Any:
-    """A value as JSON can hold it. The fit checks it."""
+    """A value in Python's own types, so that it can be saved. The fit checks it."""
+    if isinstance(value, dict):
+        return {_plain(key): _plain(each) for key, each in value.items()}
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, tuple | set) else value
@@ -138,26 +143,20 @@ class _Model(_TreeParams, Model):
 class _ClassModel(_ClassParams, _Model):
     def _transform(self, dataset: Any) -> Any:
         options: dict[str, Any] = {"output": f"{self.uid}_class", "probabilities": True}
-        outputs = plan_outputs(self.model, **options)
-        # Whole labels from 0 are their own indices, as in MLlib; others are numbered in sort order.
-        classes = self.model.classes
-        own_index = all(label in range(MAX_CLASSES) for label in classes)
-        indices = [int(label) for label in classes] if own_index else range(len(classes))
-        chances = dict(zip(indices, map(_column, outputs.probabilities), strict=True))
-        vector = array_to_vector(
-            F.array(*(chances.get(index, F.lit(0.0)) for index in range(max(indices[-1] + 1, 2))))
-        )
-        predicted = _column(outputs.prediction)
+        outputs, indices = plan_outputs(self.model, **options), ClassIndices(self.model)
+        label, predicted = self.getLabelCol(), _column(outputs.prediction)
+        actual = None
+        if label in dataset.columns:
+            actual = indices.of(_column(label), dataset.schema[label].dataType)
+        vector = indices.vector([_column(name) for name in outputs.probabilities], actual)
         added = [
             (self.getRawPredictionCol(), vector),
             (self.getProbabilityCol(), vector),
-            (self.getPredictionCol(), predicted.cast("double") if own_index else self._index(predicted)),
+            (self.getPredictionCol(), indices.of(predicted)),
             (self.getPredictedLabelCol(), predicted),
         ]
-        label = self.getLabelCol()
-        if label in dataset.columns and self.getIndexedLabelCol() != label:
-            index = _column(label).cast("double") if own_index else self._index(_column(label))
-            added.append((self.getIndexedLabelCol(), index))
+        if actual is not None and self.getIndexedLabelCol() != label:
+            added.append((self.getIndexedLabelCol(), actual))
         taken = {name.casefold() for name in dataset.columns}
         for name, _ in added:
             if name and name.casefold() in taken:
@@ -166,15 +165,17 @@ class _ClassModel(_ClassParams, _Model):
                     "another name, or to '' to leave it out."
                 )
         scored = self.model.predict(dataset, **options)
-        return scored.select("*", *(column.alias(name) for name, column in added if name)).drop(
-            *outputs.names
-        )
-
-    def _index(self, label: Any) -> Any:
-        """A class that the model lacks comes after all the others, and so is never predicted."""
-        n_classes, labels = len(self.model.classes), labels_array(self.model.labels)
-        position = F.call_function("array_position", labels, label)
-        return F.when(position == 0, n_classes).otherwise(position - 1).cast("double")
+        scored = scored.select("*", *(column.alias(name) for name, column in added if name))
+        if actual is not None and indices.renumbered:
+            if any(map(_TUNER_COLUMN.fullmatch, dataset.columns)):
+                # A tuner's fold goes only to its evaluator, which by default takes the label for an index.
+                scored = scored.withColumn(label, actual)
+            else:
+                _log.warning(
+                    f"Spark's evaluators would misread the classes {listing(self.model.classes)}, which are "
+                    f"numbered from 0 here. Give them labelCol={self.getIndexedLabelCol()!r}."
+                )
+        return scored.drop(*outputs.names)
 
 
 def _column(name: str) -> Any:
@@ -205,8 +206,20 @@ class _Estimator(_TreeParams, Estimator):
         options = {param.option: value for param, value in given if isinstance(param, _Option)}
         grow = fit_forest if isinstance(self, _ForestParams) else fit
         table = dataset.drop(*filter(_TUNER_COLUMN.fullmatch, dataset.columns))
+        if isinstance(options.get("class_weight"), dict) and self.getLabelCol() in table.columns:
+            label_type = table.schema[self.getLabelCol()].dataType
+            weights = options["class_weight"].items()
+            options["class_weight"] = {_as_class(key, label_type): weight for key, weight in weights}
         model = grow(table, self.getLabelCol(), task=self._task, progress=False, **options)
         return self._copyValues(self._model_class(model)._resetUid(self.uid))
+
+
+def _as_class(key: Any, label_type: Any) -> Any:
+    """A tuner saves its grid as JSON, which turns the keys True and 1 into "true" and "1"."""
+    if isinstance(key, str) and isinstance(label_type, BooleanType | NumericType):
+        with suppress(ValueError):
+            return json.loads(key)
+    return key
 
 
 class DecisionTreeClassifier(_ClassParams, _Estimator):

@@ -1,3 +1,7 @@
+import datetime
+import decimal
+import json
+
 import numpy as np
 import pandas as pd
 import pyspark
@@ -9,6 +13,7 @@ from pyspark.ml.evaluation import (
     RegressionEvaluator,
 )
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
+from sklearn import metrics
 
 import id3sql
 from id3sql import ml
@@ -41,6 +46,14 @@ def mllib(spark):
         pytest.skip("Spark's evaluators, tuners and pipeline files need Spark 4 on Connect")
 
 
+@pytest.fixture
+def tuners(mllib, table):
+    try:
+        table.cache().unpersist()
+    except RuntimeError:
+        pytest.skip("CrossValidator itself needs cache")
+
+
 FEATURES = ["plan.name", "calls"]
 
 
@@ -70,6 +83,67 @@ def test_a_text_label_is_scored_by_sparks_evaluators(mllib, table, local):
     )
 
 
+def relabelled(local, labels):
+    return local[FEATURES].assign(label=np.where(local["left.us"] == "yes", labels[1], labels[0]))
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (0, 5), pytest.param((-1.0, 1.0), marks=pytest.mark.slow)])
+def test_any_two_numbers_are_scored_rightly(mllib, spark, local, labels, caplog):
+    rows = relabelled(local, labels)
+    tree = id3sql.fit(rows, "label", max_depth=1)
+    scored = ml.DecisionTreeClassificationModel(tree).transform(spark.createDataFrame(rows).coalesce(1))
+    assert "labelCol='indexedLabel'" in caplog.text
+    assert [row.label for row in scored.collect()] == rows.label.tolist()
+    chances = tree.predict(rows, probabilities=True).iloc[:, -1]
+    auc = BinaryClassificationEvaluator(labelCol="indexedLabel").evaluate(scored)
+    assert auc == pytest.approx(metrics.roc_auc_score(rows.label, chances))
+    loss = MulticlassClassificationEvaluator(labelCol="indexedLabel", metricName="logLoss").evaluate(scored)
+    assert loss == pytest.approx(metrics.log_loss(rows.label, chances))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "evaluator",
+    [BinaryClassificationEvaluator, MulticlassClassificationEvaluator],
+)
+def test_a_tuner_scores_labels_1_and_2_as_it_does_0_and_1(tuners, spark, local, evaluator):
+    def score(labels, column):
+        tree, rows = ml.DecisionTreeClassifier(maxDepth=1), spark.createDataFrame(relabelled(local, labels))
+        tuner = CrossValidator(
+            estimator=tree, estimatorParamMaps=[{}], evaluator=evaluator(labelCol=column), numFolds=2, seed=1
+        )
+        return tuner.fit(rows.coalesce(1)).avgMetrics[0]
+
+    expected = score((0, 1), "label")
+    assert 0.7 < expected < 0.99
+    assert score((1, 2), "label") == score((1, 2), "indexedLabel") == expected
+
+
+@pytest.mark.parametrize("labels", [["Yes", "yes", "zero"], [0, 1, 4]])
+def test_log_loss_counts_a_class_that_training_lacked(mllib, spark, labels):
+    rows = pd.DataFrame({"x": list("abb"), "label": labels})
+    tree = id3sql.fit(rows[:2], "label")
+    scored = ml.DecisionTreeClassificationModel(tree).transform(spark.createDataFrame(rows).coalesce(1))
+    evaluator = MulticlassClassificationEvaluator(labelCol="indexedLabel", metricName="logLoss", eps=1e-9)
+    chances = np.diag(tree.predict(rows[:2], probabilities=True).iloc[:, -2:])
+    assert evaluator.evaluate(scored) == pytest.approx(-np.log([*chances, 1e-9]).mean())
+
+
+def test_class_weights_keep_their_keys_when_saved(spark, tmp_path):
+    noon = datetime.datetime(2024, 1, 2, 12, tzinfo=datetime.UTC)
+    keys = [True, np.int64(3), 2.5, "true", "3", noon, noon.date(), decimal.Decimal("1.10")]
+    weights = {key: np.float32(place) for place, key in enumerate(keys)}
+    ml.DecisionTreeClassifier(classWeight=weights).save(str(tmp_path / "stage"))
+    assert ml.DecisionTreeClassifier.load(str(tmp_path / "stage")).getClassWeight() == weights
+
+
+@pytest.mark.parametrize(("label", "key"), [("id = 0", True), ("double(id = 0)", 1)])
+def test_class_weights_from_a_saved_grid_still_steer(spark, label, key):
+    rows = spark.range(4).selectExpr("'same' AS x", f"{label} AS label")
+    fitted = ml.DecisionTreeClassifier(classWeight=json.loads(json.dumps({key: 9}))).fit(rows)
+    assert fitted.model.root.prediction == key
+
+
 def test_whole_labels_are_their_own_indices(table, local):
     tree = id3sql.fit(local, "grade", features=FEATURES, max_depth=2)
     scored = ml.DecisionTreeClassificationModel(tree, rawPredictionCol="").transform(table)
@@ -92,7 +166,7 @@ def test_an_unknown_or_missing_label_gets_the_index_of_no_class(spark, local):
 
 
 @pytest.mark.slow
-def test_a_pipeline_is_tuned_in_parallel_saved_and_loaded(mllib, table, tmp_path):
+def test_a_pipeline_is_tuned_in_parallel_saved_and_loaded(tuners, table, tmp_path):
     tree = ml.DecisionTreeRegressor(labelCol="spend", excludeCols=["left.us", "grade"], prune="none")
     tuner = CrossValidator(
         estimator=Pipeline(stages=[tree]),
@@ -102,10 +176,6 @@ def test_a_pipeline_is_tuned_in_parallel_saved_and_loaded(mllib, table, tmp_path
         parallelism=2,
         collectSubModels=True,
     )
-    try:
-        table.cache().unpersist()
-    except RuntimeError:
-        pytest.skip("CrossValidator itself needs cache")
     tuned = tuner.fit(table)
     assert tuned.avgMetrics[1] < tuned.avgMetrics[0] / 2
     assert [feature.name for feature in tuned.subModels[0][1].stages[0].model.features] == FEATURES

@@ -5,9 +5,12 @@ Spark's own writer needs the JVM for `overwrite`, and before Spark 4 for everyth
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import json
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,13 @@ from id3sql.model.base import Model
 from id3sql.model.storage import load
 
 _PART_BYTES = 2**20
+# The classes that JSON has no type for, by their tag: the type, and how to read its text.
+_TAGGED: dict[str, tuple[type, Callable[[str], Any]]] = {
+    "id3sql.timestamp": (datetime.datetime, datetime.datetime.fromisoformat),
+    "id3sql.date": (datetime.date, datetime.date.fromisoformat),
+    "id3sql.decimal": (decimal.Decimal, decimal.Decimal),
+}
+_PAIRS = "id3sql.pairs"
 
 
 class StageWriter(MLWriter):
@@ -34,7 +44,7 @@ class StageWriter(MLWriter):
             "timestamp": round(time.time() * 1000),
             "sparkVersion": session.version,
             "uid": self.stage.uid,
-            "paramMap": {param.name: value for param, value in self.stage._paramMap.items()},
+            "paramMap": {param.name: _to_json(value) for param, value in self.stage._paramMap.items()},
             "defaultParamMap": {param.name: value for param, value in self.stage._defaultParamMap.items()},
             "hasModel": self.model is not None,
         }
@@ -52,7 +62,7 @@ class StageReader(MLReader):
 
     def load(self, path: str) -> Any:
         session = self._sparkSession or SparkSession.active()
-        metadata = json.loads(session.read.text(f"{path}/metadata").collect()[0][0])
+        metadata = json.loads(session.read.text(f"{path}/metadata").collect()[0][0], object_hook=_from_json)
         if metadata["class"] != _class_name(self.kind):
             raise Id3SqlError(f"{path} holds {metadata['class']}. Load it with that class.")
         stage = self.kind()._resetUid(metadata["uid"])
@@ -63,6 +73,19 @@ class StageReader(MLReader):
                 file.write_bytes(b"".join(part for _, part in sorted(parts)))
                 stage.model = load(file)
         return stage
+
+
+def _to_json(value: Any) -> Any:
+    """A dict is saved as pairs, since JSON would turn its keys into text."""
+    if isinstance(value, dict):
+        return {_PAIRS: [[_to_json(key), _to_json(each)] for key, each in value.items()]}
+    return next(({tag: str(value)} for tag, (kind, _) in _TAGGED.items() if isinstance(value, kind)), value)
+
+
+def _from_json(fields: dict[str, Any]) -> Any:
+    if _PAIRS in fields:
+        return dict(fields[_PAIRS])
+    return next((read(fields[tag]) for tag, (_, read) in _TAGGED.items() if tag in fields), fields)
 
 
 def _model_parts(model: Model) -> list[tuple[int, bytearray]]:
