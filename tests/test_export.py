@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from sql_engines import DuckDb, Spark, Sqlite, postgres_server, rows_of
 from sql_tables import AWKWARD, awkward_table, probing_rows, typed_table
 
 import id3sql
-from id3sql.queries import cases, literals
+from id3sql.queries import cases, export, literals
 from id3sql.queries.dialects import DIALECTS
 
 ON_SPARK = pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])
@@ -180,6 +181,55 @@ def test_awkward_names_and_values(engine):
     assert_agrees(engine, model, probing_rows(model, table, 0), output="order", **EVERYTHING)
 
 
+COLLATED = {
+    "duckdb": "CREATE TABLE t (x VARCHAR COLLATE NOCASE.NOACCENT, y VARCHAR)",
+    "sqlite": "CREATE TABLE t (x TEXT COLLATE NOCASE, y TEXT)",
+    "postgres": "DROP TABLE IF EXISTS t;"
+    "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);"
+    "CREATE TABLE t (x text COLLATE loose, y text)",
+}
+
+
+@on_local_engines
+def test_a_collation_changes_no_prediction(engine):
+    table = pa.table({"x": ["a", "A", "á", "b", "c", "c", "c"], "y": list("pqqprrr")})
+    engine.connection.execute(COLLATED[engine.dialect])
+    engine.connection.execute("INSERT INTO t (x) VALUES ('a'), ('A'), ('á'), ('b'), ('B'), ('c')")
+    for algorithm in ("id3", "cart"):
+        model = id3sql.fit(table, "y", algorithm=algorithm, prune="none")
+        cells, _, found = zip(*engine.run(model.to_sql(dialect=engine.dialect))[1], strict=True)
+        assert list(found) == model.predict(pa.table({"x": cells}))["prediction"].to_pylist()
+        assert set(found) == set("pqr")
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"], indirect=True)
+def test_text_may_be_held_as_an_enum_and_codes_as_numbers(engine):
+    table = pa.table({"x": list("aabb"), "code": ["007", "8"] * 2, "y": list("pqrs")})
+    engine.connection.execute("CREATE TYPE letter AS ENUM ('a', 'b')")
+    engine.connection.execute("CREATE TABLE typed (x letter, code integer)")
+    engine.connection.execute("INSERT INTO typed VALUES ('a', 7), ('a', 8), ('b', 7), ('b', 8)")
+    rows = engine.run(id3sql.fit(table, "y").to_sql("typed", engine.dialect))[1]
+    assert [row[-1] for row in rows] == list("pqrs")
+
+
+@pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+def test_a_backslash_is_kept_where_postgres_takes_it_for_an_escape(engine):
+    table = pa.table({"x": ["a\\", "a\\n"], "y": ["b\\", "c"]})
+    with engine.connection.transaction():
+        engine.connection.execute("SET LOCAL standard_conforming_strings = off")
+        assert_agrees(engine, id3sql.fit(table, "y"), table)
+
+
+@on_all_engines
+def test_classes_that_differ_in_case_keep_their_columns(engine):
+    table = pa.table({"x": list("abc"), "y": ["Yes", "yes", "no"]})
+    model = id3sql.fit(table, "y")
+    assert_agrees(engine, model, table, probabilities=True)
+    engine.load(table)
+    query = model.to_sql(dialect=engine.dialect, probabilities=True)
+    assert engine.run(f"SELECT x FROM ({query}) AS q ORDER BY probability_yes_2 DESC")[1][0] == ("b",)
+
+
 LABELS = [
     pa.array([False, True]),
     pa.array([-1, 1], pa.int16()),
@@ -272,6 +322,29 @@ def test_refusals(options, message):
     model = id3sql.fit(pa.table({"x": ["a", "b"], "y": ["no", "yes"]}), label="y")
     with pytest.raises(id3sql.Id3SqlError, match=message):
         model.to_sql(**options)
+
+
+def test_a_model_too_large_for_sql_is_refused_unwritten_and_the_remedy_works(monkeypatch):
+    table = typed_table(3, n_classes=4).select(["single", "count", "day", "y"])
+    forest = id3sql.fit_forest(table, label="y", n_estimators=5)
+    n_branches = 4 * sum(len(tree.nodes) - 1 for tree in forest.trees)
+    monkeypatch.setattr(export, "MAX_SQL_BRANCHES", n_branches)
+    assert_agrees(DuckDb(), forest, table)
+    with pytest.raises(id3sql.Id3SqlError, match=f"{2 * n_branches:,} branches.*without probabilities"):
+        forest.to_sql(probabilities=True)
+    monkeypatch.setattr(export, "MAX_SQL_BRANCHES", n_branches // 2)
+    with monkeypatch.context() as patch, pytest.raises(id3sql.Id3SqlError, match="fewer trees") as refusal:
+        patch.delattr(export, "CaseWriter")
+        forest.to_sql()
+    max_leaves = int(re.search(r"max_leaves=(\d+)", str(refusal.value))[1])
+    assert_agrees(DuckDb(), id3sql.fit_forest(table, label="y", n_estimators=5, max_leaves=max_leaves), table)
+
+
+def test_spark_refuses_too_large_a_case_expression(spark, monkeypatch):
+    monkeypatch.setattr(export, "MAX_SQL_BRANCHES", 1)
+    model = id3sql.fit(pa.table({"id": [0, 1], "y": ["no", "yes"]}), label="y", features=["id"])
+    with pytest.raises(id3sql.Id3SqlError, match="2 branches.*default method"):
+        model.predict(spark.range(2), method="sql")
 
 
 @pytest.mark.slow

@@ -20,8 +20,11 @@ class Dialect:
     # Names and values, for literals.py.
     quote: str = '"'
     folds_case: bool = False  # Whether a name without quotes is read as lower case.
-    escapes: bool = False  # Whether strings take backslash escapes, and ${x} is replaced wherever it stands.
+    substitutes: bool = False  # Whether ${x} is replaced wherever it stands.
+    # A pattern of the characters that a string spells by number, since quotes are not sure to keep them.
+    spelt_by_number: str = r"[\x00-\x1f\x7f\x85\u2028\u2029]"
     character: str = "chr({0})"
+    concatenation: tuple[str, str] = ("({0})", " || ")  # What goes around the pieces, and between them.
     booleans: tuple[str, str] = ("FALSE", "TRUE")
     double_suffix: str = ""  # For a dialect in which 1e0 is not a double.
     infinity: str = "CAST('{0}Infinity' AS DOUBLE)"
@@ -32,6 +35,9 @@ class Dialect:
     nan_types: tuple[str, ...] = ("float",)
     is_nan: str = "isnan({0})"
     comparable: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the column itself.
+    # A text column, and a value that it is compared with, such that no collation takes 'A' for 'a'.
+    exact_column: str = "{0}"
+    exact_value: str = "{0}"
     # Predictions, for export.py. `first_best` is the first class whose score is within `tie` of the largest.
     first_best: str = (
         "(SELECT label FROM (\n"
@@ -56,8 +62,13 @@ SPARK = Dialect(
     each_integer="explode(sequence({first}, {last}))",
     partition_hint="/*+ REPARTITION({count}, node) */ ",
     quote="`",
-    escapes=True,
-    time_literals={"timestamp": "TIMESTAMP_NTZ {0}", "timestamptz": "TIMESTAMP {0}"},
+    substitutes=True,
+    # A backslash escapes unless spark.sql.parser.escapedStringLiterals is set, and 'a''b' is ab before 4.0.
+    spelt_by_number=r"[\x00-\x1f\x7f\x85'\\]|\$(?=\{)",
+    concatenation=("concat({0})", ", "),
+    # What plain TIMESTAMP means depends on spark.sql.timestampType.
+    time_literals={"timestamp": "TIMESTAMP_NTZ {0}", "timestamptz": "TIMESTAMP_LTZ {0}"},
+    exact_column="STRING(BINARY({0}))",  # Spark 3.5 has no COLLATE, and Databricks' CAST keeps a collation.
     first_best=(
         "array({labels})[transform(array(array(\n{scores}\n)), id3sql_scores -> CAST(array_position(\n"
         "  transform(id3sql_scores, id3sql_score -> id3sql_score >= array_max(id3sql_scores) - {tie}), TRUE\n"
@@ -85,6 +96,7 @@ DUCKDB = Dialect(
     each_integer="unnest(generate_series({first}, {last}))",
     # The direct cast is not correctly rounded.
     comparable={"decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"},
+    exact_column="{0}::TEXT COLLATE C",  # An ENUM takes no collation.
     first_best=(
         "[{labels}][list_transform([[\n{scores}\n]], lambda id3sql_scores: list_position(\n"
         "  [id3sql_score >= list_max(id3sql_scores) - {tie} FOR id3sql_score IN id3sql_scores], TRUE\n"
@@ -103,6 +115,8 @@ DUCKDB = Dialect(
 POSTGRES = Dialect(
     "postgres",
     folds_case=True,
+    spelt_by_number=Dialect.spelt_by_number + r"|\\",  # An escape, if standard_conforming_strings is off.
+    exact_value='{0} COLLATE "C"',  # An enum takes no collation, and a cast would trim a char(n).
     double_suffix="::float8",
     infinity="'{0}Infinity'::float8",
     type_names={"int8": "SMALLINT", "double": "DOUBLE PRECISION"},
@@ -124,6 +138,7 @@ SQLITE = Dialect(
     time_literals=dict.fromkeys(("date", "timestamp", "timestamptz"), "{0}"),
     type_names=None,
     nan_types=(),
+    exact_column="{0} COLLATE BINARY",
     comparable={"date": "date({0})", "timestamp": _SQLITE_MOMENT, "timestamptz": _SQLITE_MOMENT},
 )
 DIALECTS = {dialect.name: dialect for dialect in (SPARK, DUCKDB, POSTGRES, SQLITE)}

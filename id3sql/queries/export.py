@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from id3sql.model.base import Model
     from id3sql.model.tree import TreeModel
 
-_LARGE_FROM_TESTS = 60  # In all the new columns together. A test is some 100 bytes of JVM code.
+# In all the new columns together. DuckDB takes over 10 KB of memory to plan each; see docs/limits.md.
+MAX_SQL_BRANCHES = 500_000
+_VALUES_PER_BRANCH = 10  # This many listed categories are about as long as a branch.
+_LARGE_FROM_TESTS = 45  # In all the new columns together. A test is up to 150 bytes of JVM code.
 
 
 def export_sql(model: Model, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
@@ -47,6 +50,7 @@ def output_expressions(
             "on_unseen='error' is not available as SQL, where every row gets a prediction. "
             "Leave it out, or use predict with its default method."
         )
+    _refuse_if_too_large(model, outputs)
     writers = [CaseWriter(model.features, tree, columns, comments) for tree in model.nodes_by_tree]
     values = [tree.values for tree in model.nodes_by_tree]
     known_scores: dict[int, str] = {}
@@ -89,6 +93,27 @@ def output_expressions(
             dialect.large_expression.format(expression=each, column=column) for each in expressions
         ]
     return expressions
+
+
+def _refuse_if_too_large(model: Model, outputs: Outputs) -> None:
+    """Counted from the trees' sizes, before any text is written."""
+    trees, n_classes = model.nodes_by_tree, len(model.classes)
+    n_branches = sum(len(tree) - 1 + int(tree.code_count.sum()) // _VALUES_PER_BRANCH for tree in trees)
+    n_for_prediction = n_classes if len(trees) > 1 and n_classes > 2 else 1
+    n_copies = n_for_prediction + len(outputs.probabilities) + len(outputs.explanation)
+    if n_branches * n_copies <= MAX_SQL_BRANCHES:
+        return
+    if n_branches * n_for_prediction <= MAX_SQL_BRANCHES:
+        remedy = "Ask for the prediction alone, without probabilities or explain"
+    else:
+        # A tree has fewer than two branches for each leaf.
+        n_leaves = max(MAX_SQL_BRANCHES // (2 * n_copies * len(trees)), 2)
+        remedy = f"Fit with max_leaves={n_leaves} or less" + (", or fewer trees" if len(trees) > 1 else "")
+    raise Id3SqlError(
+        f"As SQL this model would have {n_branches * n_copies:,} branches, and the limit is "
+        f"{MAX_SQL_BRANCHES:,}, since databases cannot plan a query so large. {remedy}. "
+        "Or use predict with its default method, which has no such limit."
+    )
 
 
 def _even_odds(class_weights: np.ndarray) -> Cutoff:

@@ -18,7 +18,6 @@ from id3sql.queries.dialects import Dialect, double
 _BREAK_IN_NAME = "\udc0a"
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TABLE_PART = re.compile(r'(?:"((?:[^"]|"")+)"|`((?:[^`]|``)+)`|([^.]+))(?:\.(?=.)|\Z)', re.DOTALL)
-_CONTROL = re.compile("([\x00-\x1f\x7f\x85\u2028\u2029])")
 _TIME_LITERALS = {"date": "DATE {0}", "timestamp": "TIMESTAMP {0}", "timestamptz": "TIMESTAMPTZ {0}"}
 _TYPE_NAMES = {
     "int8": "TINYINT",
@@ -50,7 +49,7 @@ def finished(sql: str) -> str:
 
 def is_substituted(dialect: Dialect, name: str) -> bool:
     """Whether the engine would take part of a name for a variable, even in quotes."""
-    return dialect.escapes and "${" in name
+    return dialect.substitutes and "${" in name
 
 
 def column_name(dialect: Dialect, name: str) -> str:
@@ -81,14 +80,13 @@ def comment(words: str) -> str:
 
 
 def text(dialect: Dialect, value: str) -> str:
-    if dialect.escapes:  # Spark reads 'a''b' as ab before 4.0, and as a'b after.
-        escaped = value.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\u007B")
-        return "'" + _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04X}", escaped) + "'"
+    """A string that reads the same whatever the session's settings."""
     pieces = [
         dialect.character.format(ord(piece)) if place % 2 else "'" + piece.replace("'", "''") + "'"
-        for place, piece in enumerate(_CONTROL.split(value))
+        for place, piece in enumerate(re.split(f"({dialect.spelt_by_number})", value))
     ]
-    return pieces[0] if len(pieces) == 1 else f"({' || '.join(pieces)})"
+    around, between = dialect.concatenation
+    return pieces[0] if len(pieces) == 1 else around.format(between.join(pieces))
 
 
 def number(dialect: Dialect, value: float) -> str:

@@ -5,6 +5,7 @@ For the others it is false or NULL, so none may be negated. NaN sorts above ever
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ from id3sql.tables.bins import Feature
 
 if TYPE_CHECKING:
     from id3sql.model.tree import TreeModel
+
+_CODE = re.compile(r"[-+.:/0-9]+|true|false", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,17 @@ class SqlColumn:
     dialect: Dialect
     reference: str
     type: str
+    may_be_collated: bool = False
 
     @classmethod
     def named(cls, dialect: Dialect, name: str, kind: str) -> SqlColumn:
-        return cls(dialect, column_name(dialect, name), kind)
+        return cls(dialect, column_name(dialect, name), kind, may_be_collated=kind == "text")
 
     @property
     def value(self) -> str:
         """What is compared with literals."""
+        if self.may_be_collated:
+            return self.dialect.exact_column.format(self.reference)
         return self.dialect.comparable.get(self.type, "{0}").format(self.reference)
 
     @property
@@ -88,7 +94,9 @@ class SqlColumn:
     def _among(self, values: Sequence[Any], for_one: str, for_many: str) -> str:
         # Adding 0 turns -0.0 into 0.0, which a long IN list would tell apart.
         cell = f"{self.value} + 0" if self.type == "float" and 0 in values else self.value
-        listed = ", ".join(literal(self.dialect, value) for value in values)
+        first, *others = (literal(self.dialect, value) for value in values)
+        first = self.dialect.exact_value.format(first) if self.may_be_collated else first
+        listed = ", ".join([first, *others])
         return f"{cell} {for_one} {listed}" if len(values) == 1 else f"{cell} {for_many} ({listed})"
 
     def _or_missing_if(self, takes_missing: bool, test: str) -> Predicate:
@@ -103,7 +111,19 @@ Columns = Mapping[str, SqlColumn]
 
 def own_columns(dialect: Dialect, features: Iterable[Feature]) -> Columns:
     """The features under the user's names, with the types that they had in training."""
-    return {each.name: SqlColumn.named(dialect, each.name, each.type) for each in features}
+    return {
+        each.name: SqlColumn(dialect, column_name(dialect, each.name), each.type, _may_be_collated(each))
+        for each in features
+    }
+
+
+def _may_be_collated(feature: Feature) -> bool:
+    """Codes such as 007 or TRUE are compared plainly, since a table may hold them as numbers or booleans."""
+    if feature.type != "text":
+        return False
+    values = feature.values  # None are kept of a feature that no split uses.
+    are_codes = all(map(_CODE.fullmatch, values)) and len(set(map(str.lower, values))) == len(values)
+    return not (values and are_codes)
 
 
 def branch_conditions(features: Sequence[Feature], tree: Nodes, split: int) -> list[Condition]:

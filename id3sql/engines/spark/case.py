@@ -30,7 +30,7 @@ def predict_by_case(model: Model, source: SparkSource, outputs: Outputs) -> Any:
     added = [
         F.expr(each) for each in output_expressions(model, outputs, SPARK, columns, places, comments=False)
     ]
-    added[0] = added[0] if model.labels is None else labels_array(model.labels)[added[0]]
+    added[0] = added[0] if model.labels is None else F.get(labels_array(model.labels), added[0])
     named = (column.alias(name) for column, name in zip(added, outputs.names, strict=True))
     return aliased.select("*", *named).drop(*aliases)
 

@@ -52,8 +52,9 @@ class Packing:
             ]
             selected.append(numbers[0] if self.for_pandas else f"array({', '.join(numbers)})")
         if self.texts:
-            texts = ", ".join(f"coalesce({cells[place]}, STRING(X'{NULL.hex()}'))" for place in self.texts)
-            selected.append(f"BINARY(concat_ws(STRING(X'{END:X}'), {texts}, ''))")
+            # Joined as bytes, since a native engine need not keep a string that is not UTF-8.
+            ended = (f"coalesce(BINARY({cells[place]}), X'{NULL.hex()}'), X'{END:x}'" for place in self.texts)
+            selected.append(f"BINARY(concat({', '.join(ended)}))")
         if len(cells) > _MOST_FUSED:
             selected[0] = SPARK.large_expression.format(column=cells[0], expression=selected[0])
         return selected

@@ -43,7 +43,7 @@ def predict_on_spark(model: Model, frame: Any, outputs: Outputs, method: str) ->
     # one. Spark still sends it only once.
     scored = aliased.select("*", _udf(source.session, scorer, packing)(*packed, *packed).alias(prefix))
     added = [F.col(f"{prefix}.x{place}") for place in range(len(outputs.names))]
-    added[0] = added[0] if model.labels is None else labels_array(model.labels)[added[0]]
+    added[0] = added[0] if model.labels is None else F.get(labels_array(model.labels), added[0])
     named = (column.alias(name) for column, name in zip(added, outputs.names, strict=True))
     return scored.select("*", *named).drop(prefix, *aliases, *packed)
 
