@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,19 +11,17 @@ import numpy as np
 
 from id3sql.engines.opening import open_table
 from id3sql.errors import Id3SqlError
-from id3sql.growing.learning import Learned, held_out_tallies, learn, pruning_method
-from id3sql.growing.sampling import Fold, Sample, folds, salt_for
+from id3sql.growing.held_out import held_out_evaluation, plan_tests, tally_tests
+from id3sql.growing.learning import Learned, learn, pruning_method
+from id3sql.growing.sampling import Sample
 from id3sql.growing.table import TrainingTable
 from id3sql.model.base import Summary
-from id3sql.model.metrics import Evaluation, Tally
+from id3sql.model.metrics import Evaluation
 from id3sql.model.tree import TreeModel
 from id3sql.options import Options, checked_options
 from id3sql.progress import Progress
+from id3sql.tables.coding import Coding
 from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
-
-_AUTO_HOLDOUT_ROWS = range(100, 100_001)
-# A fifth of fewer rows than this is too few to score on, so all rows take a turn.
-_AUTO_FOLDS_BELOW_ROWS = 2000
 
 
 def fit(data: Any, label: str, **options: Any) -> TreeModel:
@@ -32,21 +29,21 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
 
     `data` is a Spark, pandas or Polars DataFrame, an Arrow table, a path or an `id3sql.File`.
     The main options are `algorithm` ("id3", "c45" or "cart"), `task`, `features`, `exclude`, `categorical`,
-    `weight`, `class_weight`, `max_depth`, `max_leaves`, `min_samples_leaf` and `prune`. With `cv` or
-    `holdout`, `model.held_out` scores trees grown the same way; the tree itself learns from all rows.
+    `weight`, `frequency`, `class_weight`, `max_depth`, `max_leaves`, `min_samples_leaf` and `prune`. With
+    `cv`, `holdout` or `time`, `model.held_out` scores trees grown the same way, keeping each `group`
+    together; the tree itself learns from all rows.
     """
     settings = checked_options(options)
     with open_training_table(data, label, settings) as table:
-        tests = [Sample((fold,)) for fold in _test_folds(table, settings)]
-        table.encode(
-            keyed=bool(tests)
-            or (pruning_method(settings) == "cost-complexity" and settings.validation is None)
-        )
-        learned, *tested = learn(table, settings, [Sample(), *tests])
-        tallies = held_out_tallies(table, [each.tree for each in tested], tests) if tests else []
+        tests = plan_tests(table, settings)
+        samples = [sample for test in tests for sample in test]
+        prunes_on_folds = pruning_method(table, settings) == "cost-complexity" and settings.validation is None
+        table.encode(keyed=prunes_on_folds or any(sample.without for sample in samples))
+        learned, *tested = learn(table, settings, [Sample(), *samples])
+        tallies = tally_tests(table, tests, [each.tree for each in tested]) if tests else []
         model = TreeModel(**model_fields(table, settings, [learned]))
     if tests:
-        model.held_out = _held_out(tallies, model.classes)
+        model.held_out = held_out_evaluation(tallies, model.classes)
     if model.n_leaves == 1:
         model.summary = replace(model.summary, one_leaf_reason=_why_one_leaf(model))
     return model
@@ -63,13 +60,18 @@ def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evalua
 
 def training_hints(label: str, options: Options) -> dict[str, Any]:
     """What `open_file` needs to read a file to learn from."""
-    used = None if options.features is None else [*options.features, *filter(None, [options.weight])]
+    used = None if options.features is None else [*options.features, *options.role_columns.values()]
     return {"label": label, "categorical": options.categorical, "ignored": options.exclude, "used": used}
 
 
 @contextmanager
 def open_training_table(
-    data: Any, label: str, options: Options, forest: bool = False, defaults: FileDefaults = NO_DEFAULTS
+    data: Any,
+    label: str,
+    options: Options,
+    forest: bool = False,
+    defaults: FileDefaults = NO_DEFAULTS,
+    recode: Callable[[Coding], Coding] | None = None,
 ) -> Iterator[TrainingTable]:
     label = str(label)
     opened = open_table(
@@ -80,7 +82,7 @@ def open_training_table(
         **training_hints(label, options),
     )
     with Progress(options.progress) as progress, opened as (engine, source):
-        yield TrainingTable(engine, source, label, options, progress)
+        yield TrainingTable(engine, source, label, options, progress, recode)
         engine.check_source()
 
 
@@ -95,12 +97,17 @@ def model_fields(table: TrainingTable, options: Options, learned: Sequence[Learn
         leaves_grown=sum(each.leaves_grown for each in learned),
         pruning=learned[0].pruning,
         weight_scale=coding.weight_scale,
-        clumping=coding.clumping,
+        design_effect=table.design_effect,
+        copies=table.repeats.copies,
         notes=tuple(table.engine.notes),
         seconds=table.progress.seconds,
     )
+    used = {place for each in learned for place in np.unique(each.tree.feature).tolist()}
+    features = [
+        each if place in used else each.without_values() for place, each in enumerate(coding.features)
+    ]
     return {
-        "features": [feature.with_zone(table.source) for feature in coding.features],
+        "features": [feature.with_zone(table.source) for feature in features],
         "label": replace(coding.label.with_zone(table.source), has_missing=coding.n_unlabelled > 0),
         "label_type": table.source.plain_type(coding.label.name),
         "class_weights": table.class_weights,
@@ -110,28 +117,6 @@ def model_fields(table: TrainingTable, options: Options, learned: Sequence[Learn
         "queries": list(table.engine.queries),
         "file_defaults": table.source.file_defaults,
     }
-
-
-def _test_folds(table: TrainingTable, options: Options) -> list[Fold]:
-    salt, n_rows = salt_for("testing", options.random_state), round(table.coding.total_weight)
-    if options.cv is not None:
-        if options.cv > n_rows:
-            raise Id3SqlError(f"cv={options.cv} needs at least as many rows, but the table has {n_rows}.")
-        return folds(options.cv, salt)
-    if options.holdout == "auto":
-        if table.coding.n_rows not in _AUTO_HOLDOUT_ROWS:
-            return []
-        return folds(5, salt) if n_rows < _AUTO_FOLDS_BELOW_ROWS else [Fold(salt, 0, 0.2)]
-    return [] if options.holdout is None else [Fold(salt, 0, float(options.holdout))]
-
-
-def _held_out(tallies: list[Tally], classes: Sequence[Any]) -> Evaluation:
-    if not any(tally.n_rows for tally in tallies):
-        raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
-    if len(tallies) == 1:
-        return tallies[0].evaluation(classes, "holdout")
-    scores = [tally.score for tally in tallies if tally.n_rows]
-    return functools.reduce(Tally.merge, tallies).evaluation(classes, "cross-validation", scores)
 
 
 def _why_one_leaf(model: TreeModel) -> str:

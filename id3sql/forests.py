@@ -1,10 +1,10 @@
-"""Fitting a random forest, and searching for the best one by its out-of-bag score."""
+"""Fitting a random forest, and searching for the best one by its loss out of the bag."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from id3sql.errors import Id3SqlError
@@ -15,17 +15,29 @@ from id3sql.growing.sampling import Sample, salt_for
 from id3sql.growing.strata import subspaces_for
 from id3sql.growing.table import TrainingTable
 from id3sql.model.forest import ForestFigures, ForestModel
+from id3sql.model.nodes import Nodes
 from id3sql.model.prediction import Predictor
 from id3sql.options import Options, checked_options
 
-# Unless told otherwise, a tree has at most this many leaves, and fewer with over this many classes.
-_MOST_LEAVES = 40_000
-_MOST_CLASSES_IN_FULL = 25
+
+@dataclass(frozen=True)
+class _Scored:
+    """A forest, and the trees that were scored for it: its own, or with `time` those of the earlier rows."""
+
+    forest: ForestModel
+    trees: Sequence[Nodes]
+    samples: Sequence[Sample]
+
+    @property
+    def loss(self) -> float:
+        held_out, scoring = self.forest.held_out, self.forest.options.scoring
+        loss = math.nan if held_out is None or scoring is None else held_out.loss(scoring)
+        return math.inf if math.isnan(loss) else loss
 
 
 def fit_forest(data: Any, label: str, **options: Any) -> ForestModel:
     """Grow a random forest. Besides `fit`'s options it takes `n_estimators`, `max_features`, `subspace`,
-    `random_state`, `oob` and `permutation_importance`."""
+    `random_state`, `oob`, `permutation_importance` and `scoring`."""
     settings = checked_options(options, forest=True)
     with open_training_table(data, label, settings, forest=True) as table:
         table.encode(keyed=True)
@@ -39,7 +51,7 @@ def search_forest(
     max_features: Sequence[int | float | str] = ("log2", "sqrt", 0.5),
     **options: Any,
 ) -> ForestModel:
-    """The forest of best out-of-bag score among all these pairs; its `search_results` lists them.
+    """The forest of best out-of-bag `scoring` among all these pairs; its `search_results` lists them.
 
     The table is encoded once, and a smaller forest is the first trees of the largest.
     """
@@ -55,63 +67,63 @@ def search_forest(
         )
     with open_training_table(data, label, choices[0], forest=True) as table:
         table.encode(keyed=True)
-        results: list[tuple[int, int, float]] = []
-        best: list[ForestModel] = []
+        results: list[tuple[float, tuple[float, ...]]] = []
+        best: list[_Scored] = []
         for count in sorted({_n_candidates(table, choice) for choice in choices}):
-            forests = _grow(table, replace(choices[0], max_features=count), sizes)
-            scored = [forest for forest in forests if forest.oob_score is not None]
-            results += [(len(forest.nodes_by_tree), count, forest.oob_score or 0.0) for forest in scored]
-            best = [
-                max(
-                    [*best, *(scored or forests)],
-                    key=lambda forest: -math.inf if forest.oob_score is None else forest.oob_score,
-                )
-            ]
-        best[0].figures = replace(
-            best[0].figures, search=tuple(sorted(results, key=lambda result: -result[2]))
-        )
+            tried = _grow(table, replace(choices[0], max_features=count), sizes)
+            for each, size in zip(tried, sizes, strict=True):
+                if each.loss < math.inf and (found := each.forest.held_out):
+                    results.append(
+                        (each.loss, (size, count, found.score, found.measure(str(choices[0].scoring))))
+                    )
+            best = [min([*best, *tried], key=lambda each: each.loss)]
+        ranked = tuple(result for _, result in sorted(results, key=lambda pair: pair[0]))
+        best[0].forest.figures = replace(best[0].forest.figures, search=ranked)
         return _with_permutation(table, best[0])
 
 
-def _grow(table: TrainingTable, options: Options, sizes: Sequence[int]) -> list[ForestModel]:
+def _grow(table: TrainingTable, options: Options, sizes: Sequence[int]) -> list[_Scored]:
     """A forest of each of the ascending sizes."""
     count = _n_candidates(table, options)
-    options = replace(options, max_features=count, min_samples_leaf=_min_samples_leaf(table, options))
-    samples = _bootstraps(options, sizes[-1])
-    learned = learn(table, options, samples, subspaces_for(table, options, samples, count))
-    tallies = {}
+    options = replace(options, max_features=count)
+    samples = [
+        Sample(bootstrap=salt_for("bootstrap", options.random_state, tree)) for tree in range(sizes[-1])
+    ]
+    scored = learned = learn(table, options, samples, subspaces_for(table, options, samples, count))
+    by_time = options.time is not None and (options.oob or options.permutation_importance)
+    if by_time:
+        samples = [replace(sample, period=1, tests_other_groups=table.grouped) for sample in samples]
+        scored = learn(table, options, samples, subspaces_for(table, options, samples, count))
+    trees, tallies = [each.tree for each in scored], {}
     if options.oob:
-        table.progress.show("scoring out of the bag")
-        predictor = Predictor(
-            table.coding.features, [each.tree for each in learned], table.class_weights, on_codes=True
-        )
-        tallies = out_of_bag_tallies(
-            table, predictor, samples, sorted({*curve_sizes(sizes[-1]), *sizes}), sizes
-        )
-    curve = [(size, tally.score) for size, tally in tallies.items() if tally.n_rows]
+        table.progress.show("scoring the latest rows" if by_time else "scoring out of the bag")
+        stops = sizes if by_time else sorted({*curve_sizes(sizes[-1]), *sizes})
+        tallies = out_of_bag_tallies(table, _predictor(table, trees), samples, stops, sizes)
+    tallies = {size: tally for size, tally in tallies.items() if tally.n_rows}
     forests = []
     for size in sizes:
         forest = ForestModel(**model_fields(table, replace(options, n_estimators=size), learned[:size]))
-        forest.figures = ForestFigures(tuple(point for point in curve if point[0] <= size))
-        if size in dict(curve):
-            forest.held_out = tallies[size].evaluation(forest.classes, "out-of-bag")
-        forests.append(forest)
+        if not by_time:
+            curve = ((n_trees, tally.score) for n_trees, tally in tallies.items() if n_trees <= size)
+            forest.figures = ForestFigures(tuple(curve))
+        if size in tallies:
+            forest.held_out = tallies[size].evaluation(forest.classes, "holdout" if by_time else "out-of-bag")
+        forests.append(_Scored(forest, trees[:size], samples[:size]))
     return forests
 
 
-def _with_permutation(table: TrainingTable, forest: ForestModel) -> ForestModel:
+def _with_permutation(table: TrainingTable, scored: _Scored) -> ForestModel:
+    forest = scored.forest
     if forest.options.permutation_importance:
         table.progress.show("shuffling each feature")
-        predictor = Predictor(forest.features, forest.nodes_by_tree, forest.class_weights, on_codes=True)
-        rises = permutation_importances(
-            table, predictor, _bootstraps(forest.options, len(forest.nodes_by_tree))
-        )
+        scoring = str(forest.options.scoring)
+        rises = permutation_importances(table, _predictor(table, scored.trees), scored.samples, scoring)
         forest.figures = replace(forest.figures, permutation=tuple(rises.tolist()))
     return forest
 
 
-def _bootstraps(options: Options, count: int) -> list[Sample]:
-    return [Sample(bootstrap=salt_for("bootstrap", options.random_state, tree)) for tree in range(count)]
+def _predictor(table: TrainingTable, trees: Sequence[Nodes]) -> Predictor:
+    return Predictor(table.coding.features, trees, table.class_weights, on_codes=True)
 
 
 def _n_candidates(table: TrainingTable, options: Options) -> int:
@@ -125,17 +137,6 @@ def _n_candidates(table: TrainingTable, options: Options) -> int:
     elif isinstance(wanted, float):
         wanted = round(wanted * n_features)
     return min(max(wanted, 1), n_features)
-
-
-def _min_samples_leaf(table: TrainingTable, options: Options) -> int | None:
-    """Leaves just large enough to bound the forest's size, unless the options bound it."""
-    most = _MOST_LEAVES * min(1, _MOST_CLASSES_IN_FULL / max(table.coding.n_classes, 1))
-    shallow = (
-        options.max_depth is not None and options.algorithm == "cart" and options.max_depth <= math.log2(most)
-    )
-    if options.min_samples_leaf is not None or shallow or table.coding.total_weight <= most:
-        return options.min_samples_leaf
-    return math.ceil(table.coding.total_weight / most)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -17,12 +17,17 @@ CHOICES = {
     "algorithm": ("id3", "c45", "cart"),
     "task": ("classification", "regression"),
     "criterion": ("entropy", "gini", "variance"),
-    "prune": ("none", "error", "cost-complexity"),
+    "prune": ("none", "mdl", "error", "cost-complexity"),
     "strategy": ("auto", "sql", "kernel"),
     "subspace": ("uniform", "proportional", "strong", "weak", "weighted"),
+    "scoring": ("log_loss", "accuracy", "auc", "mse", "mae", "r2"),
 }
+_REGRESSION_SCORINGS = ("mse", "mae", "r2")
+# The options that name a column which is read, but is no feature.
+COLUMN_ROLES = ("weight", "frequency", "group", "time")
+DEFAULT_HOLDOUT = 0.2
 TREE_ONLY = ("cv", "holdout")
-FOREST_ONLY = ("n_estimators", "max_features", "subspace", "oob", "permutation_importance")
+FOREST_ONLY = ("n_estimators", "max_features", "subspace", "oob", "permutation_importance", "scoring")
 _LEAST = {"max_depth": 0, "max_leaves": 1, "min_samples_leaf": 1, "max_bins": 2, "n_estimators": 1, "cv": 2}
 # These steer the work, or score it, and never change the model; a saved model does not hold them.
 _NOT_SAVED = ("validation", "strategy", "progress", "memory_limit", "task_memory", *TREE_ONLY)
@@ -39,6 +44,9 @@ class Options:
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     weight: str | None = None
+    frequency: str | None = None
+    group: str | None = None
+    time: str | None = None
     class_weight: str | Mapping[Any, float] | None = None
     max_depth: int | None = None
     max_leaves: int | None = None
@@ -59,10 +67,16 @@ class Options:
     subspace: str = "uniform"
     oob: bool = True
     permutation_importance: bool = False
+    scoring: str | None = None
 
     @property
     def regression(self) -> bool:
         return self.task == "regression"
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """The column of each of `COLUMN_ROLES` that has one."""
+        return {role: getattr(self, role) for role in COLUMN_ROLES if getattr(self, role) is not None}
 
     def to_save(self, forest: bool) -> dict[str, Any]:
         skipped = {*_NOT_SAVED, "class_weight", *(() if forest else FOREST_ONLY)}
@@ -72,6 +86,8 @@ class Options:
 
 def checked_options(given: Mapping[str, Any], *, forest: bool = False) -> Options:
     known = {field.name for field in dataclasses.fields(Options)} - set(TREE_ONLY if forest else FOREST_ONLY)
+    if given.get("time") is not None:  # The bag cannot tell how a forest does on later rows.
+        known.add("holdout")
     for name in given:
         if name not in known:
             raise Id3SqlError(f"There is no option {name!r} here. {suggestion(name, sorted(known))}")
@@ -79,6 +95,8 @@ def checked_options(given: Mapping[str, Any], *, forest: bool = False) -> Option
     regression = values.get("task") == "regression"
     algorithm = values.setdefault("algorithm", "cart" if forest or regression else "id3")
     criteria = ["variance"] if regression else ["gini", "entropy"] if algorithm == "cart" else ["entropy"]
+    if forest:  # Entropy measures a little better there, and sees a rare class sooner.
+        criteria = criteria[::-1]
     if regression and algorithm != "cart":
         raise Id3SqlError(f"Regression needs algorithm='cart', not {algorithm!r}.")
     if values.setdefault("criterion", criteria[0]) not in criteria:
@@ -86,6 +104,9 @@ def checked_options(given: Mapping[str, Any], *, forest: bool = False) -> Option
             f"criterion={values['criterion']!r} does not suit this fit, which takes {listing(criteria)}. "
             "Gini needs algorithm='cart', and variance needs task='regression'."
         )
+    if forest:
+        scorings = [each for each in CHOICES["scoring"] if (each in _REGRESSION_SCORINGS) == regression]
+        check_choice("scoring", values.setdefault("scoring", scorings[0]), scorings)
     options = Options(**values)
     _check_together(options)
     return options
@@ -98,7 +119,9 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
 
 def _checked(name: str, value: Any) -> Any:
     if name in CHOICES:
-        value = value.lower().replace("_", "-").replace(".", "") if isinstance(value, str) else value
+        if isinstance(value, str):
+            spelling = value.lower().replace("_", "-").replace(".", "")
+            value = next((each for each in CHOICES[name] if each.replace("_", "-") == spelling), value)
         check_choice(name, value, CHOICES[name])
     elif name in _LEAST or name == "random_state":
         least = _LEAST.get(name, 0)
@@ -130,8 +153,8 @@ def _checked(name: str, value: Any) -> Any:
         if not isinstance(value, Hashable) or value not in (True, False):
             raise Id3SqlError(f"{name} must be True or False, not {value!r}.")
         return bool(value)
-    elif name == "weight" and not isinstance(value, str):
-        raise Id3SqlError("weight must be the name of a column of the table.")
+    elif name in COLUMN_ROLES and not isinstance(value, str):
+        raise Id3SqlError(f"{name} must be the name of a column of the table.")
     return value
 
 
@@ -154,9 +177,11 @@ def _check_together(options: Options) -> None:
         )
     if options.regression and options.class_weight is not None:
         raise Id3SqlError("class_weight has no meaning in regression. Use weight for row weights.")
-    if options.regression and options.prune == "error":
-        raise Id3SqlError("prune='error' counts wrong classes. For regression use prune='cost-complexity'.")
-    if options.validation is not None and options.prune in ("none", "error"):
+    if options.regression and options.prune in ("mdl", "error"):
+        raise Id3SqlError(
+            f"prune={options.prune!r} counts classes. For regression use prune='cost-complexity'."
+        )
+    if options.validation is not None and options.prune not in (None, "cost-complexity"):
         raise Id3SqlError(f"validation serves prune='cost-complexity'; prune={options.prune!r} ignores it.")
     if options.cv is not None and options.holdout not in (None, "auto"):
         raise Id3SqlError("Give cv or holdout, not both.")

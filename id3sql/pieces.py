@@ -20,28 +20,31 @@ from id3sql.queries.step import melt_counts_statement
 from id3sql.tables.layout import plan_layout
 
 _MEASURES = ("entropy", "conditional_entropy", "gain", "gain_ratio", "gini_gain", "chi2")
+_REGRESSION_MEASURES = ("variance", "conditional_variance", "gain")
 _MELT_OPTIONS = ("features", "exclude", "categorical", "memory_limit")
-_RANK_OPTIONS = (*_MELT_OPTIONS, "weight", "max_bins", "progress")
+_RANK_OPTIONS = (*_MELT_OPTIONS, "task", "weight", "frequency", "max_bins", "progress")
 
 
 def rank_features(data: Any, label: str, **options: Any) -> Any:
     """A row for each feature, best first: entropy, conditional_entropy, gain, gain_ratio, gini_gain and chi2.
 
     A number is measured at its threshold of largest gain. The first row is the split that ID3 would make, so
-    a column of many values is placed by the part of its gain that chance does not explain.
+    a column of many values is placed by the part of its gain that chance does not explain. With
+    task="regression" the measures are variance, conditional_variance and gain, and the split is CART's.
     """
     settings = _options("rank_features", options, _RANK_OPTIONS)
     with open_training_table(data, label, settings) as table:
         table.encode(keyed=False)
         ranked = rank_roots(table, recipe_for(table, settings, [Sample()]))
-    merit, tie = np.empty(len(ranked["feature"])), TIE * ranked["entropy"][0]
+    merit, tie = np.empty(len(ranked["feature"])), TIE * abs(ranked[settings.criterion][0])
     merit[ranked["feature"]] = ranked["merit"]
     order = []
     for _ in merit.copy():
         order.append(int((merit >= merit.max() - tie).argmax()))
         merit[order[-1]] = -np.inf
     rows = np.argsort(ranked["feature"])[order]
-    measures = {name: np.maximum(ranked[name][rows], 0) for name in _MEASURES}
+    names = _REGRESSION_MEASURES if settings.regression else _MEASURES
+    measures = {name: np.maximum(ranked[name][rows], 0) for name in names}
     return table.source.like(
         pa.table({"feature": [table.coding.features[each].name for each in order], **measures})
     )

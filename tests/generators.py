@@ -8,7 +8,7 @@ import pyarrow as pa
 KINDS = ("text", "boolean", "integer", "float", "date", "dozen", "many")
 _FIRST_DAY = datetime.date(1969, 12, 20)
 # The number of distinct values, and the value for each index. "dozen" has too many for CART to try all
-# sets; "many" has enough to be charged for chance.
+# sets; "many" has enough to be charged for chance in full.
 _VALUES = {
     "text": (4, lambda index: "abcd"[index]),
     "boolean": (2, bool),
@@ -21,18 +21,18 @@ _VALUES = {
 
 # Each way to grow a tree, unpruned. `n_classes=0` tables take REGRESSION_OPTIONS.
 CLASSIFICATION_OPTIONS = {
-    "id3": {},
-    "id3-min-gain": {"min_gain": 0.04},
-    "id3-min-leaf": {"min_samples_leaf": 6},
-    "id3-depth": {"max_depth": 2},
-    "id3-balanced": {"class_weight": "balanced"},
-    "id3-categorical": {"categorical": ["integer", "date"]},
+    "id3": {"prune": "none"},
+    "id3-min-gain": {"prune": "none", "min_gain": 0.04},
+    "id3-min-leaf": {"prune": "none", "min_samples_leaf": 6},
+    "id3-depth": {"prune": "none", "max_depth": 2},
+    "id3-balanced": {"prune": "none", "class_weight": "balanced"},
+    "id3-categorical": {"prune": "none", "categorical": ["integer", "date"]},
     "c45": {"algorithm": "c45", "prune": "none"},
     "c45-min-leaf": {"algorithm": "c45", "prune": "none", "min_samples_leaf": 5},
     "c45-class-weight": {"algorithm": "c45", "prune": "none", "class_weight": {"k0": 3}},
     "gini": {"algorithm": "cart", "prune": "none"},
     "gini-min-leaf": {"algorithm": "cart", "prune": "none", "min_samples_leaf": 7},
-    "gini-balanced": {"algorithm": "cart", "max_depth": 5, "class_weight": "balanced"},
+    "gini-balanced": {"algorithm": "cart", "prune": "none", "max_depth": 5, "class_weight": "balanced"},
     "entropy": {"algorithm": "cart", "prune": "none", "criterion": "entropy", "min_gain": 0.02},
 }
 REGRESSION_OPTIONS = {
@@ -71,6 +71,11 @@ def random_table(seed, n_rows=200, n_classes=2, *, kinds=KINDS, gaps=0.1, duplic
         columns["w"] = pa.array(whole if weights == "whole" else whole * 0.375)
     rows = np.where(random.random(n_rows) < duplicates, random.integers(n_rows, size=n_rows), range(n_rows))
     return pa.table(columns).take(rows)
+
+
+def weight_options(weights):
+    """How a fit is told of the column that `random_table` adds for these `weights`."""
+    return {None: {}, "whole": {"frequency": "w"}, "fractional": {"weight": "w"}}[weights]
 
 
 def shuffled(table, seed=0):

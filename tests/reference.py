@@ -10,7 +10,6 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 TIE = 1e-9
-SURPRISE = 5
 
 
 class Row(NamedTuple):
@@ -26,6 +25,7 @@ class Split:
     shape: str  # "threshold", "sets" or "values".
     pools: bool = False
     gain: float = 0.0
+    signal_share: float = 0.0
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Node:
     prediction: Any
     split: Split | None = None
     children: list = field(default_factory=list)
+    probabilities: dict = field(default_factory=dict)
 
     @property
     def threshold(self):
@@ -65,23 +66,26 @@ class Learner:
         criterion=None,
         categorical=(),
         weight=None,
+        frequency=None,
+        design_effect=1,
         class_weight=None,
         max_depth=math.inf,
         min_samples_leaf=None,
         min_gain=None,
         prune="none",
     ):
+        """`design_effect` is the model's own, which test_held_out.py checks."""
         self.regression = task == "regression"
         self.algorithm = "cart" if self.regression else algorithm
         self.criterion = criterion or ("gini" if self.algorithm == "cart" else "entropy")
         self.max_depth, self.min_gain = max_depth, min_gain
         least = min_samples_leaf or (2 if algorithm == "c45" else 1)
         self.least = least if least > 1 else 0
-        self.features = [name for name in table.column_names if name not in (label, weight)]
-        rows = [Row(each, each[label], each[weight] if weight else 1) for each in table.to_pylist()]
+        self.features = [name for name in table.column_names if name not in (label, weight, frequency)]
+        rows = [Row(each, each[label], each.get(weight or frequency, 1)) for each in table.to_pylist()]
         self.rows = [row for row in rows if row.label is not None and row.weight > 0]
-        self.clumping = 1
-        if any(row.weight % 1 for row in self.rows):
+        self.design_effect = design_effect
+        if weight:
             self._rescale_weights()
         values = {name: {row.cells[name] for row in self.rows} - {None} for name in self.features}
         self.n_categories = {
@@ -91,13 +95,20 @@ class Learner:
         }
         self.classes = [] if self.regression else sorted({row.label for row in self.rows})
         self.steer = self._class_weights(class_weight)
-        self.root = self.grow(self.rows, 0)
+        self.root = self.grow(self.rows, 0, None)
+        self.root.probabilities = {label: count / self.root.size for label, count in self.root.counts.items()}
+        if self.classes:
+            self.smooth(self.root)
         if prune == "error":
             self.prune_by_errors(self.root)
+        elif prune == "mdl":
+            self.stop_early(self.root, 0)
+            self.prune_by_description(self.root, self.root)
+        if self.classes:
+            self.settle_class(self.root)
 
     def _rescale_weights(self):
         mean = size(self.rows) / len(self.rows)
-        self.clumping = round(sum((row.weight / mean) ** 2 for row in self.rows) / len(self.rows), 3)
         self.rows = [row._replace(weight=round(row.weight / mean * 2**20) / 2**20) for row in self.rows]
 
     def _class_weights(self, given):
@@ -144,13 +155,13 @@ class Learner:
         first_best = next(place for place, each in enumerate(steered) if math.isclose(each, max(steered)))
         return Node(size(rows), counts, self.classes[first_best])
 
-    def grow(self, rows, depth):
+    def grow(self, rows, depth, above):
         node = self.leaf(rows)
         if depth < self.max_depth and len({row.label for row in rows}) > 1:
-            node.split = self.choose(rows)
+            node.split = self.choose(rows, above)
         if node.split:
             parts = self.divide(rows, node.split)
-            node.children = [self.grow(part, depth + 1) for part in parts]
+            node.children = [self.grow(part, depth + 1, node.split) for part in parts]
             if node.split.pools:
                 node.children[-1] = self.leaf(parts[-1])
         return node
@@ -166,12 +177,14 @@ class Learner:
             groups.setdefault(row.cells[feature], []).append(row)
         return {value: groups[value] for value in in_order(groups)}
 
-    def choose(self, rows):
+    def choose(self, rows, above):
         tie, merits = TIE * self.impurity(rows), []
         for split in filter(None, (self.best_split(rows, feature) for feature in self.features)):
             merit, groups = split.gain, self.groups(rows, split.feature)
-            if self.n_categories.get(split.feature, 0) > 64:
-                merit *= self.share_beyond_chance(rows, groups.values())
+            if self.charge(split.feature):
+                inherited = above.signal_share if above and above.feature == split.feature else 0
+                split.signal_share = max(self.signal_share(rows, groups.values()), inherited)
+                merit *= self.trusted_share(split)
             if self.algorithm == "c45" and split.shape == "threshold":
                 merit -= math.log2(len(groups) - 1) / size(rows)
             if merit > tie:
@@ -187,7 +200,7 @@ class Learner:
             ]
         best = max(merit for merit, _ in merits)
         split = next(split for merit, split in merits if merit >= best - tie)
-        return split if self.gains_enough(rows, split) else None
+        return split if split.gain >= (self.min_gain or 0) - tie else None
 
     def best_split(self, rows, feature):
         impurity, mass, allowed = self.impurity(rows), self.mass(rows), []
@@ -248,34 +261,120 @@ class Learner:
             return size(rows) * self.variance(rows)
         return size(rows) - sum(count**2 for count in self.counts(rows).values()) / size(rows)
 
-    def share_beyond_chance(self, rows, groups):
-        informative = self.spread(rows)
-        explained = 1 - sum(map(self.spread, groups)) / informative
-        if self.regression:
-            informative /= ((max(row.label for row in rows) - min(row.label for row in rows)) / 2) ** 2
-        expected = (len(groups) - 1) / max(size(rows) - 1, 1)
-        margin = 2 * math.sqrt(SURPRISE * expected / informative) + 2 * SURPRISE / informative
-        chance = self.clumping * (expected + margin)
-        return (explained - chance) / (1 - chance) / explained if chance < explained else 0
+    def charge(self, feature):
+        return min(max(self.n_categories.get(feature, 0) - 10, 0) / 10, 1)
 
-    def gains_enough(self, rows, split):
-        impurity = self.impurity(rows)
-        if self.min_gain is not None or self.algorithm != "id3":
-            return split.gain >= (self.min_gain or 0) - TIE * impurity
-        freedom = (len(split.branches) - 1) * (len({row.label for row in rows}) - 1)
-        cuts = sum(map(len, split.branches)) - 1 if split.shape == "threshold" else 1
-        surprise = SURPRISE + math.log(len(self.features) * cuts)
-        chance = freedom + 2 * math.sqrt(freedom * surprise) + 2 * surprise
-        chance *= (
-            self.clumping
-            * sum(row.weight * self.steer[row.label] ** 2 for row in self.rows)
-            / size(self.rows)
+    def trusted_share(self, split):
+        return 1 - self.charge(split.feature) * (1 - split.signal_share)
+
+    def squared_distances(self, rows):
+        """A function that gives a row's squared distance from the mean or the class rates of `rows`."""
+        if self.regression:
+            mean = self.mean(rows)
+            return lambda row: (row.label - mean) ** 2
+        rates = {label: count / size(rows) for label, count in self.counts(rows).items()}
+        return lambda row: sum(((row.label == label) - rate) ** 2 for label, rate in rates.items())
+
+    def signal_share(self, rows, groups):
+        n_rows, freedom, distance = size(rows), len(groups) - 1, self.squared_distances(rows)
+        explained = self.spread(rows) - sum(map(self.spread, groups))
+        thinness = self.design_effect * freedom / max(n_rows - 1, 1)
+        if thinness >= 1:
+            return 0
+        own = sum(sum(row.weight * distance(row) for row in group) / size(group) for group in groups)
+        deviation = self.design_effect * math.sqrt(2 * freedom * (1 - thinness)) * self.spread(rows) / n_rows
+        chance = thinness * n_rows * own / len(groups) + 2 * deviation
+        return 1 - chance / explained if explained > chance else 0
+
+    def prior_under(self, node):
+        root = self.root.probabilities
+        return {label: 0.95 * each + 0.05 * root[label] for label, each in node.probabilities.items()}
+
+    def smooth(self, node):
+        for child, branch in zip(node.children, node.split.branches if node.split else (), strict=True):
+            trusted, n_values = max(self.trusted_share(node.split), 1e-9), sum(map(len, node.split.branches))
+            least = 2 * self.design_effect + len(branch) * node.size / n_values * (1 - trusted) / trusted
+            estimates = {}
+            for label, prior in self.prior_under(node).items():
+                is_scarce = child.counts[label] < child.size * prior * (1 - TIE)
+                rows = max(least, self.design_effect / prior) if is_scarce else least
+                estimates[label] = (child.counts[label] + rows * prior) / (child.size + rows)
+            child.probabilities = {label: each / sum(estimates.values()) for label, each in estimates.items()}
+            self.smooth(child)
+
+    def settle_class(self, node):
+        """The class with the most rows wins, then the most probable; and it must stay the most probable."""
+        rates = {label: count / node.size for label, count in node.counts.items()}
+        by_rate, by_value = (
+            dict(zip(rates, self.steered(each), strict=True)) for each in (rates, node.probabilities)
         )
-        return split.gain >= 0.01 * impurity or 2 * math.log(2) * size(rows) * split.gain > chance
+        tied = [label for label in rates if math.isclose(by_rate[label], max(by_rate.values()))]
+        best = max(by_value[label] for label in tied)
+        top = node.prediction = next(label for label in tied if math.isclose(by_value[label], best))
+        kept = 1
+        for other in set(rates) - set(tied):
+            lead, smoothed_lead = by_rate[top] - by_rate[other], by_value[top] - by_value[other]
+            if smoothed_lead < lead:
+                kept = min(kept, 0.9 * lead / (lead - smoothed_lead))
+        node.probabilities = {
+            label: rate + kept * (node.probabilities[label] - rate) for label, rate in rates.items()
+        }
+        for child in node.children:
+            self.settle_class(child)
+
+    def likelihood_gain(self, node):
+        def log_likelihood(each):
+            return sum(count * math.log(count / each.size) for count in each.counts.values() if count)
+
+        return (sum(map(log_likelihood, node.children)) - log_likelihood(node)) / self.design_effect
+
+    def split_cost(self, split):
+        n_values = sum(map(len, split.branches))
+        ways = {"values": 1, "threshold": n_values - 1, "sets": 2 ** (n_values - 2)}[split.shape]
+        return math.log(len(self.features) * ways)
+
+    def random_effects_saving(self, node):
+        share = node.split.signal_share
+        if not share:
+            return -math.inf
+        return self.likelihood_gain(node) * (share + (1 - share) * math.log(1 - share)) - math.log(
+            len(self.features)
+        )
+
+    def stop_early(self, node, unpaid_branches):
+        if not node.split:
+            return
+        n_rates = (len(node.children) - 1) * (sum(map(bool, node.counts.values())) - 1)
+        saving = self.likelihood_gain(node) - self.split_cost(node.split) - n_rates
+        unpaid = max(saving, self.random_effects_saving(node)) <= math.log(max(unpaid_branches - 1, 1))
+        for child in node.children:
+            if unpaid and unpaid_branches:
+                child.split, child.children = None, []
+            self.stop_early(child, len(node.children) * unpaid)
+
+    def leaf_cost(self, node, parent):
+        counts = {label: count / self.design_effect for label, count in node.counts.items()}
+        prior = self.prior_under(parent)
+        terms = (
+            math.lgamma(prior[label] + count) - math.lgamma(prior[label]) for label, count in counts.items()
+        )
+        return math.lgamma(1 + sum(counts.values())) - sum(terms)
+
+    def prune_by_description(self, node, parent):
+        """Returns what the subtree that is left saves."""
+        if not node.split:
+            return 0
+        saving = self.leaf_cost(node, parent) - sum(self.leaf_cost(child, node) for child in node.children)
+        saving = min(saving, self.likelihood_gain(node) - (len(node.children) - 1) / 2)
+        saving = max(saving - self.split_cost(node.split), self.random_effects_saving(node))
+        saving += sum(self.prune_by_description(child, node) for child in node.children)
+        if saving <= TIE:
+            node.split, node.children = None, []
+        return max(saving, 0)
 
     def prune_by_errors(self, node):
         """Quinlan's rule, without subtree raising. Returns the estimated errors of what is left."""
-        steered = self.steered(node.counts)
+        steered = [count / self.design_effect for count in self.steered(node.counts)]
         errors = sum(steered) - max(steered)
         as_leaf = errors + added_errors(sum(steered), errors)
         as_tree = sum(map(self.prune_by_errors, node.children)) if node.children else math.inf

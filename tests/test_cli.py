@@ -85,7 +85,7 @@ def test_show_work(cli):
 
 def test_hints_name_flags_and_not_python(cli):
     shutil.copy(SAMPLES / "churn.csv", ".")
-    printed = cli("fit churn.csv --label churned --strategy kernel --show-sql --show-work").out
+    printed = cli("fit churn.csv --label churned --prune none --strategy kernel --show-sql --show-work").out
     assert "id3sql show m.json" in printed and "--strategy sql" in printed and "more splits." in printed
     assert not any(hint in printed for hint in ("to_text(", "strategy=", "show_work("))
 

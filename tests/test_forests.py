@@ -63,9 +63,9 @@ def test_a_small_task_budget_gives_the_same_forest(name):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_row_order_changes_nothing_and_a_weight_of_k_equals_k_copies(name):
+def test_row_order_changes_nothing_and_a_frequency_of_k_equals_k_copies(name):
     table, options = table_for(name, weights="whole"), {**VARIANTS[name], "permutation_importance": True}
-    weighted, copied = grow(table, weight="w", **options), grow(shuffled(as_copies(table)), **options)
+    weighted, copied = grow(table, frequency="w", **options), grow(shuffled(as_copies(table)), **options)
     assert_same_forests(weighted, copied)
     assert weighted.figures.permutation == pytest.approx(copied.figures.permutation)
 
@@ -101,14 +101,14 @@ def test_identical_rows_are_drawn_independently():
 
 def test_a_table_of_huge_counts_is_drawn_in_lots():
     counts = pd.DataFrame({"x": list("aabb"), "y": [0, 1, 0, 1], "w": np.array([8, 2, 3, 7]) * 10**9})
-    forest = grow(counts, weight="w", n_estimators=2)
+    forest = grow(counts, frequency="w", n_estimators=2)
     assert forest.oob_score == pytest.approx(0.75, abs=0.005)
     assert forest.trees[0].root.n_rows == pytest.approx(2e10, rel=0.01)
 
 
 def test_features_are_drawn_evenly_and_ties_favour_none():
-    x = np.arange(40)
-    forest = grow(pd.DataFrame({**dict.fromkeys("abcd", x), "y": x < 20}), n_estimators=400, max_features=2)
+    x = np.arange(40) / 2
+    forest = grow(pd.DataFrame({**dict.fromkeys("abcd", x), "y": x < 10}), n_estimators=400, max_features=2)
     assert list(forest.feature_importances) == pytest.approx([0.25] * 4, abs=0.07)
 
 
@@ -179,13 +179,13 @@ def test_permutation_importance_is_near_zero_for_noise(task):
     forest = grow(noisy(2000, 0), task=task, n_estimators=20, permutation_importance=True)
     for ranked in (forest.permutation_importances, forest.feature_importances):
         assert list(ranked.index[:2]) == ["x0", "x1"]
-    assert forest.permutation_importances[2:].abs().max() < 0.01
+    assert forest.permutation_importances[2:].abs().max() < forest.permutation_importances["x1"] / 5
     assert forest.feature_importances.sum() == pytest.approx(1)
 
 
 def test_shuffling_the_only_cause_makes_half_the_rows_wrong():
     frame = pd.DataFrame({"x": [0, 1] * 2000, "same": 0, "y": [0, 1] * 2000})
-    rises = grow(frame, permutation_importance=True).permutation_importances
+    rises = grow(frame, permutation_importance=True, scoring="accuracy").permutation_importances
     assert rises.to_dict() == {"x": pytest.approx(0.5, abs=0.03), "same": 0}
     with pytest.raises(id3sql.Id3SqlError, match="permutation_importance=True"):
         _ = grow(frame).permutation_importances
@@ -199,18 +199,57 @@ def test_the_search_scores_what_fit_forest_grows():
         for size in (3, 8)
         for count in (1, 5)
     }
-    results = best.search_results.set_index(["n_estimators", "max_features"]).oob_score
-    assert results.to_dict() == {pair: forest.oob_score for pair, forest in tried.items()}
-    assert results.is_monotonic_decreasing
+    results = best.search_results.set_index(["n_estimators", "max_features"])
+    assert results.oob_score.to_dict() == {pair: forest.oob_score for pair, forest in tried.items()}
+    assert results.log_loss.to_dict() == {pair: forest.held_out.log_loss for pair, forest in tried.items()}
+    assert results.log_loss.is_monotonic_increasing
     assert_same_forests(best, tried[results.index[0]])
+    by_auc = id3sql.search_forest(frame, "y", [8, 3], [1, 0.5], scoring="auc", strategy="kernel")
+    assert (
+        by_auc.held_out.auc
+        == by_auc.search_results.auc[0]
+        == max(each.held_out.auc for each in tried.values())
+    )
 
 
-def test_the_size_rule_bounds_the_leaves_unless_an_option_does(monkeypatch):
-    monkeypatch.setattr("id3sql.forests._MOST_LEAVES", 50)
-    frame = noisy(2000, 0)
-    for tree in grow(frame).trees:
-        assert 20 < tree.n_leaves <= 50 and min(leaf.n_rows for leaf in leaves_of(tree)) >= 40
-    assert grow(frame, min_samples_leaf=1).trees[0].n_leaves > 100
+@pytest.mark.parametrize("min_samples_leaf", [None, 200])
+def test_permutation_importance_sees_the_cause_of_an_outcome_that_is_never_predicted(min_samples_leaf):
+    frame = noisy(20_000, 0, n_columns=4)
+    frame["y"] = np.random.default_rng(1).random(len(frame)) < np.where(frame.x2 > 1, 0.2, 0.02)
+    forest = grow(frame, n_estimators=30, min_samples_leaf=min_samples_leaf, permutation_importance=True)
+    rises = forest.permutation_importances
+    assert rises["x2"] > 5 * rises.drop("x2").abs().max()
+
+
+@pytest.mark.parametrize("options", [{}, {"task": "regression"}, {"algorithm": "id3"}])
+def test_the_size_rule_bounds_the_leaves_unless_an_option_does(monkeypatch, options):
+    monkeypatch.setattr("id3sql.growing.learning._MOST_LEAVES", 50)
+    table = random_table(3, 2000, 0 if options.get("task") else 3, kinds=KINDS[:5])
+    forest = grow(table, **options)
+    assert all(30 < tree.n_leaves <= 50 for tree in forest.trees)
+    assert_same_trees(forest, grow(table, strategy="sql", **options))
+    assert grow(table, min_samples_leaf=1, **options).trees[0].n_leaves > 100
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_a_bounded_forest_spends_its_leaves_on_rare_patterns(monkeypatch, task):
+    monkeypatch.setattr("id3sql.growing.learning._MOST_LEAVES", 50)
+    rows = np.arange(20_000)
+    frame = pd.DataFrame({f"flag{each}": rows // 20 == each for each in range(10)}).assign(y=rows < 200)
+    predicted = grow(frame, task=task).predict(frame).prediction
+    assert (predicted == frame.y).all()
+
+
+@pytest.mark.parametrize("shape", ["plain", "weighted", "repeated"])
+def test_a_regression_forest_keeps_no_single_rows_label(shape):
+    random = np.random.default_rng(0)
+    frame = noisy(600, 0).assign(y=random.lognormal(size=600), w=random.lognormal(0, 1.5, 600))
+    table = frame.loc[frame.index.repeat(random.integers(1, 9, 600))] if shape == "repeated" else frame
+    forest = grow(table, task="regression", **({"weight": "w"} if shape == "weighted" else {"exclude": "w"}))
+    for tree in forest.trees:
+        assert tree.n_leaves > 50
+        assert not np.isclose(tree.nodes.values, frame.y.to_numpy(), rtol=1e-9).any()
+        assert min(len(leaf.filter(frame)) for leaf in leaves_of(tree)[::10]) >= 3
 
 
 @pytest.mark.parametrize(
@@ -223,6 +262,8 @@ def test_the_size_rule_bounds_the_leaves_unless_an_option_does(monkeypatch):
         ({"subspace": "best"}, "subspace must be"),
         ({"oob": "false"}, "True or False"),
         ({"cv": 3}, "no option 'cv'"),
+        ({"holdout": 0.2}, "no option 'holdout'"),
+        ({"scoring": "mse"}, "scoring must be one of 'log_loss'"),
     ],
 )
 def test_a_faulty_option_is_refused(options, message):

@@ -16,13 +16,13 @@ FITS = {
     "id3": {},
     "c45": {
         "algorithm": "c45",
-        "prune": "none",
         "min_samples_leaf": 9,
         "categorical": ["count", "single", "day"],
     },
     "cart": {"algorithm": "cart", "max_depth": 4, "categorical": ["money", "zoned"]},
     "binned": {"algorithm": "cart", "criterion": "entropy", "max_depth": 4, "max_bins": 6},
-    "whole weights": {"algorithm": "c45", "prune": "none", "weight": "copies"},
+    "counts": {"algorithm": "c45", "frequency": "copies"},
+    "counts and weights": {"frequency": "copies", "weight": "whole"},
     "fractional weights": {"weight": "whole", "class_weight": "balanced", "max_bins": 6},
     "regression": {"task": "regression", "max_depth": 4, "weight": "whole"},
     "few leaves": {"max_leaves": 5},
@@ -48,7 +48,7 @@ def fitted(name, seed):
     table = typed_table(seed, n_classes=2 + seed % 2)
     table = table.append_column("copies", pa.array(np.arange(table.num_rows) % 3))
     label, other = ("price", "y") if name == "regression" else ("y", "price")
-    return id3sql.fit(table, label=label, exclude=[other], **FITS[name]), table
+    return id3sql.fit(table, label=label, exclude=[other], prune="none", **FITS[name]), table
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -71,14 +71,14 @@ def test_on_spark(spark, tmp_path, name, seed):
 def test_awkward_names_and_values(kind, request, tmp_path):
     engine = DuckDb() if kind == "duckdb" else Spark(request.getfixturevalue("spark"), tmp_path)
     table = awkward_table()
-    assert_gains_match(engine, id3sql.fit(table, label=AWKWARD[0]), table, most=1)
+    assert_gains_match(engine, id3sql.fit(table, label=AWKWARD[0], prune="none"), table, most=1)
 
 
 @pytest.mark.parametrize("column", ["single", "double", "money", "count", "large", "day", "moment", "zoned"])
 @pytest.mark.parametrize("max_bins", [pytest.param(8, marks=pytest.mark.slow), 255])
 def test_each_type_alone(column, max_bins):
     table = typed_table(2).select([column, "y"])
-    model = id3sql.fit(table, label="y", algorithm="cart", max_depth=3, max_bins=max_bins)
+    model = id3sql.fit(table, label="y", algorithm="cart", prune="none", max_depth=3, max_bins=max_bins)
     assert_gains_match(DuckDb(), model, table, most=3)
 
 
@@ -98,6 +98,32 @@ def test_a_column_of_many_values_does_not_win_by_chance():
     winner, noise = gain_table(engine, model)
     assert noise["gain"] > winner["gain"]
     assert noise["merit"] is None
+
+
+def test_a_column_of_many_values_keeps_its_signal_under_its_own_split(tmp_path):
+    random = np.random.default_rng(0)
+    shop, other = random.integers(300, size=3000), random.random(3000).round(1)
+    table = pa.table({"shop": shop.astype(str), "other": other, "y": random.random(3000) < shop / 300})
+    id3sql.fit(table, label="y", algorithm="cart", max_depth=2).save(tmp_path / "m.json")
+    model = id3sql.load(tmp_path / "m.json")
+    assert [node.feature for node in (model.root, *model.root.children)] == ["shop"] * 3
+    assert_gains_match(DuckDb(), model, table)
+    assert "Split on shop" in str(model.show_work(table))
+
+
+@pytest.mark.parametrize(
+    "kind", ["duckdb", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])]
+)
+def test_columns_whose_values_the_model_omits_get_the_gains_that_training_saw(kind, request, tmp_path):
+    engine = DuckDb() if kind == "duckdb" else Spark(request.getfixturevalue("spark"), tmp_path)
+    table = typed_table(3).drop_columns(["price"])
+    id3sql.fit(table, label="y", max_depth=0).save(tmp_path / "m.json")
+    model = id3sql.load(tmp_path / "m.json")
+    assert all(feature.n_omitted for feature in model.features)
+    engine.load(table)
+    ranked = id3sql.rank_features(table, "y").to_pydict()
+    expected = dict(zip(ranked["feature"], ranked["gain"], strict=True))
+    assert {row["feature"]: row["gain"] for row in gain_table(engine, model)} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", ["t", "melted", "totals"])

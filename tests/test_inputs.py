@@ -263,8 +263,8 @@ def test_the_input_is_left_untouched(simple):
     pd.testing.assert_frame_equal(predicted.iloc[:, :3], before)
     assert predicted.iloc[:, 3:].to_dict("list") == {
         "prediction": ["no", "no", "yes", "yes"],
-        "probability_no": [1, 1, 0, 0],
-        "probability_yes": [0, 0, 1, 1],
+        "probability_no": [0.75, 0.75, 0.25, 0.25],
+        "probability_yes": [0.25, 0.25, 0.75, 0.75],
         "node_id": [1, 1, 2, 2],
         "rule": ["x = a", "x = a", "x = b", "x = b"],
     }
@@ -417,7 +417,7 @@ def test_the_limit_on_classes():
     frame = pd.DataFrame({"x": range(1001), "y": [f"k{each}" for each in range(1001)]})
     with pytest.raises(Id3SqlError, match="1,001 classes; the limit is 1,000. Group"):
         id3sql.fit(frame, "y")
-    model = id3sql.fit(frame[1:], "y", max_depth=3)
+    model = id3sql.fit(frame[1:], "y", prune="none", max_depth=3)
     assert (len(model.classes), model.n_leaves, model.summary.splits_by_sql) == (1000, 8, 0)
 
 

@@ -44,7 +44,7 @@ def as_text(shared, name):
 @both_strategies
 @pytest.mark.parametrize("name", WEKA)
 def test_wekas_trees_leaf_for_leaf(shared, name, strategy):
-    model = id3sql.fit(*as_text(shared, name), strategy=strategy)
+    model = id3sql.fit(*as_text(shared, name), prune="none", strategy=strategy)
     found = [
         (
             [(each.feature, *each.values) for each in map(model.condition, model.path(leaf.id)[1:])],
@@ -54,6 +54,12 @@ def test_wekas_trees_leaf_for_leaf(shared, name, strategy):
     ]
     lines = map(json.loads, (shared / "expected" / f"id3-{name}.jsonl").read_text("utf-8").splitlines())
     assert sorted(found) == sorted((list(line["if"].items()), line["then"]) for line in lines)
+
+
+@pytest.mark.parametrize("name", ["contact-lenses", "loan", "watermelon-2.0", "weather-nominal"])
+def test_a_small_table_gets_the_textbook_tree_unasked(shared, name):
+    table = as_text(shared, name)
+    assert outline(id3sql.fit(*table)) == outline(id3sql.fit(*table, prune="none"))
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -125,7 +131,7 @@ def test_rank_features_equals_scipy(n_classes):
         n_classes, 300, n_classes, kinds=["text", "dozen", "boolean", "integer"], gaps=0.2
     ).to_pandas()
     ranked = id3sql.rank_features(frame, "y")
-    assert ranked.gain.is_monotonic_decreasing
+    assert ranked[ranked.feature != "dozen"].gain.is_monotonic_decreasing  # That one is charged for chance.
     found = ranked.set_index("feature").to_dict("index")
     for name in ("text", "dozen", "boolean"):
         assert found[name] == pytest.approx(measures(frame[name].map(str), frame.y))
@@ -136,6 +142,17 @@ def test_rank_features_equals_scipy(n_classes):
     ]
     cuts = [measures(side, frame.y) for side in sides if side.nunique() == 2]
     assert found["integer"] == pytest.approx(max(cuts, key=lambda each: each["gain"]))
+
+
+def test_rank_features_for_regression_equals_scikit_learns_stumps():
+    frame = random_table(3, 300, 0, kinds=["integer", "float"], gaps=0).to_pandas()
+    ranked = id3sql.rank_features(frame, "y", task="regression")
+    assert list(ranked.columns) == ["feature", "variance", "conditional_variance", "gain"]
+    assert ranked.gain.is_monotonic_decreasing
+    for row in ranked.itertuples():
+        column = frame[[row.feature]]
+        errors = frame.y - DecisionTreeRegressor(max_depth=1).fit(column, frame.y).predict(column)
+        assert (row.variance, row.conditional_variance) == pytest.approx((np.var(frame.y), np.var(errors)))
 
 
 def test_melt_counts_counts_every_labelled_cell():
@@ -176,7 +193,13 @@ def test_unpruned_cart_makes_scikit_learns_partitions(criterion, strategy):
     settings = {"max_depth": 7, "min_samples_leaf": 45_000, "criterion": criterion, "strategy": strategy}
     task = "regression" if regression else "classification"
     model = id3sql.fit(
-        frame.assign(y=label, w=weights), "y", algorithm="cart", task=task, weight="w", **settings
+        frame.assign(y=label, w=weights),
+        "y",
+        algorithm="cart",
+        task=task,
+        frequency="w",
+        prune="none",
+        **settings,
     )
     predicted = model.predict(frame, explain=True)
     assert (
@@ -210,6 +233,13 @@ def test_category_sets_equal_brute_force(criterion, n_classes, n_values, strateg
     frame = pd.DataFrame({"c": [f"v{value}" if value else None for value in values], "y": labels})
     task = "classification" if n_classes else "regression"
     model = id3sql.fit(
-        frame, "y", algorithm="cart", task=task, criterion=criterion, max_depth=1, strategy=strategy
+        frame,
+        "y",
+        algorithm="cart",
+        task=task,
+        criterion=criterion,
+        prune="none",
+        max_depth=1,
+        strategy=strategy,
     )
     assert model.root.gain == pytest.approx(best, rel=1e-7)

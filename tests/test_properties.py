@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from comparing import assert_same_evaluations, assert_same_trees
-from generators import CLASSIFICATION_OPTIONS, REGRESSION_OPTIONS, as_copies, random_table, shuffled
+from generators import (
+    CLASSIFICATION_OPTIONS,
+    REGRESSION_OPTIONS,
+    as_copies,
+    random_table,
+    shuffled,
+    weight_options,
+)
 from reference import Learner, stop_of
 
 import id3sql
@@ -19,11 +26,14 @@ GROWING = {
     **REGRESSION_OPTIONS,
     "c45-pruned": {"algorithm": "c45", "prune": "error"},
     "id3-pruned": {"prune": "error", "class_weight": {"k1": 2}},
+    "id3-mdl": {"prune": "mdl"},
+    "cart-mdl": {"prune": "mdl", "algorithm": "cart"},
+    "cart-mdl-balanced": {"prune": "mdl", "algorithm": "cart", "class_weight": "balanced"},
 }
 # The naive learner cannot do these.
 DEFAULTS_AND_LIMITS = {
     "c45-default": {"algorithm": "c45"},
-    "cart-default": {"algorithm": "cart"},
+    "cart-cost-complexity": {"algorithm": "cart", "prune": "cost-complexity"},
     "regression-default": {"task": "regression", "min_samples_leaf": 8},
     "id3-cost-complexity": {"prune": "cost-complexity"},
     "id3-max-leaves": {"max_leaves": 7},
@@ -39,8 +49,11 @@ def drawn(name, seed, n_rows=150, **shape):
     options, seed = EVERY[name], zlib.crc32(name.encode()) + seed
     n_classes = 0 if options.get("task") else (2, 3, 2, 5)[seed % 4]
     shape.setdefault("weights", (None, "whole", "fractional")[seed % 3])
-    weight = {"weight": "w"} if shape["weights"] else {}
-    return random_table(seed, n_rows, n_classes, **shape), {**options, **weight}
+    return random_table(seed, n_rows, n_classes, **shape), {**options, **weight_options(shape["weights"])}
+
+
+def naive_root(table, model, options):
+    return Learner(table, "y", design_effect=model.summary.design_effect, **options).root
 
 
 def assert_matches(node, expected):
@@ -70,7 +83,7 @@ def test_sql_and_kernel_grow_the_naive_learners_tree(name, seed):
     by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
     assert by_sql.summary.splits_by_kernel == by_kernel.summary.splits_by_sql == 0
     assert by_sql.summary.splits_by_sql == by_kernel.summary.splits_by_kernel > 0
-    assert_matches(by_kernel.root, Learner(table, "y", **options).root)
+    assert_matches(by_kernel.root, naive_root(table, by_kernel, options))
     assert_same_trees(by_sql, by_kernel)
 
 
@@ -82,32 +95,32 @@ def test_tiny_tables_full_of_ties_and_gaps_give_the_naive_learners_tree(name):
         if isinstance(options.get("class_weight"), dict):
             options["class_weight"] = {table["y"][0].as_py(): 3}
         by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
-        assert_matches(by_kernel.root, Learner(table, "y", **options).root)
+        assert_matches(by_kernel.root, naive_root(table, by_kernel, options))
         assert_same_trees(by_sql, by_kernel)
 
 
 @pytest.mark.parametrize("name", GROWING)
 def test_new_rows_get_the_naive_learners_predictions(name):
     table, options = drawn(name, 3, n_rows=70, gaps=0.04)
-    root = Learner(table, "y", **options).root
     new = random_table(9, 300, gaps=0.3).drop_columns(["y"])
     model = id3sql.fit(table, "y", strategy="kernel", **options)
+    root = naive_root(table, model, options)
     predicted = model.predict(new, probabilities=bool(model.classes))
     stops = [stop_of(root, row) for row in new.to_pylist()]
     assert predicted["prediction"].to_pylist() == pytest.approx([each.prediction for each in stops], abs=1e-9)
     for label in model.classes:
-        rates = [each.counts[label] / each.size for each in stops]
-        assert predicted[f"probability_{label}"].to_pylist() == pytest.approx(rates)
+        rates = [each.probabilities[label] for each in stops]
+        assert predicted[f"probability_{label}"].to_pylist() == pytest.approx(rates, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["id3", "c45", "gini-balanced", "variance"])
+@pytest.mark.parametrize("name", ["id3", "c45", "gini-balanced", "variance", "id3-mdl", "cart-mdl"])
 def test_a_many_valued_column_with_signal_is_scored_as_the_naive_learner_does(name):
     regression = name == "variance"
     table = random_table(5, 700, 0 if regression else 2, kinds=["many", "boolean"], weights="whole")
-    options = {**EVERY[name], "weight": "w", "max_depth": 2}
+    options = {**EVERY[name], "frequency": "w", "max_depth": 3}
     by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
     assert "many" in by_kernel.column_types
-    assert_matches(by_kernel.root, Learner(table, "y", **options).root)
+    assert_matches(by_kernel.root, naive_root(table, by_kernel, options))
     assert_same_trees(by_sql, by_kernel)
 
 
@@ -138,10 +151,10 @@ def test_row_order_and_chunks_change_nothing(name):
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_a_weight_of_k_equals_k_copies(name):
+def test_a_frequency_of_k_equals_k_copies(name):
     table, options = drawn(name, 5, weights="whole")
     weighted = id3sql.fit(table, "y", strategy="kernel", cv=3, **options)
-    copied = id3sql.fit(as_copies(table), "y", strategy="kernel", cv=3, **{**options, "weight": None})
+    copied = id3sql.fit(as_copies(table), "y", strategy="kernel", cv=3, **{**options, "frequency": None})
     assert_same_trees(weighted, copied)
     assert_same_evaluations(weighted.held_out, copied.held_out)
 
@@ -170,7 +183,7 @@ def test_bundled_features_give_the_same_tree(monkeypatch, n_classes, weights):
     monkeypatch.setattr("id3sql.growing.feeding._BUNDLES_A_ROW", 2)
     table = random_table(4, 30_000, n_classes, kinds=["text", "boolean", "integer"] * 3, weights=weights)
     options = {
-        "weight": weights and "w",
+        **weight_options(weights),
         "max_depth": 3,
         "task": "classification" if n_classes else "regression",
     }

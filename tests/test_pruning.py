@@ -1,4 +1,4 @@
-"""Cost-complexity pruning and max_leaves, against brute force. test_properties.py has error-based pruning."""
+"""Cost-complexity pruning and max_leaves, against brute force. test_properties.py has the other rules."""
 
 import itertools
 
@@ -45,17 +45,17 @@ def planted(n_rows, seed, flipped=0.2):
 @pytest.mark.parametrize("algorithm, depth, cost", [("cart", 4, gini), ("id3", 3, entropy)])
 def test_max_leaves_gives_the_best_subtree_of_that_size(algorithm, depth, cost):
     table = random_table(11, 400, 3, kinds=KINDS, gaps=0)
-    every = list(subtrees(fit(table, algorithm=algorithm, min_gain=0, max_depth=depth).root))
+    every = list(subtrees(fit(table, algorithm=algorithm, prune="none", max_depth=depth).root))
     assert len(every) > 50
     for most in range(4, 14):
-        model = fit(table, algorithm=algorithm, min_gain=0, max_depth=depth, max_leaves=most)
+        model = fit(table, algorithm=algorithm, prune="none", max_depth=depth, max_leaves=most)
         assert model.n_leaves <= most
         assert cost(leaves_of(model)) == pytest.approx(min(cost(each) for each in every if len(each) <= most))
 
 
 def test_max_leaves_finds_a_good_split_under_a_weak_one():
     counts = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0], "w": [52, 50, 49, 48]})
-    assert fit(counts, weight="w", algorithm="cart", max_leaves=4).training_score == 1
+    assert fit(counts, frequency="w", algorithm="cart", max_leaves=4).training_score == 1
 
 
 def test_max_leaves_passes_over_a_split_with_too_many_branches():
@@ -67,7 +67,7 @@ def test_max_leaves_passes_over_a_split_with_too_many_branches():
 @pytest.mark.parametrize("algorithm, depth", [("cart", 4), ("id3", 3)])
 def test_each_strength_gives_the_subtree_of_least_entropy(algorithm, depth):
     model = fit(
-        random_table(11, 400, 3, kinds=KINDS, gaps=0), algorithm=algorithm, min_gain=0, max_depth=depth
+        random_table(11, 400, 3, kinds=KINDS, gaps=0), algorithm=algorithm, prune="none", max_depth=depth
     )
     every = [(entropy(leaves) / 400, len(leaves)) for leaves in subtrees(model.root)]
     sizes = []
@@ -114,15 +114,15 @@ def test_clean_validation_rows_leave_the_planted_rule(algorithm):
 
 
 @pytest.mark.parametrize("n_rows, chosen_on", [(3000, "folds"), (120_000, "holdout")])
-def test_default_cart_prunes_back_to_the_planted_rule(n_rows, chosen_on):
+def test_cost_complexity_prunes_back_to_the_planted_rule(n_rows, chosen_on):
     frame = planted(n_rows, 0)
-    model = fit(frame, algorithm="cart")
+    model = fit(frame, algorithm="cart", prune="cost-complexity")
     assert model.summary.leaves_grown > 100 and chosen_on in model.summary.pruning
     assert model.n_leaves == 3 and model.root.n_rows == n_rows
     assert model.predict(frame).prediction.equals(frame.a & frame.b)
 
 
-@pytest.mark.parametrize("algorithm", ["c45", "cart"])
+@pytest.mark.parametrize("algorithm", ["id3", "c45", "cart"])
 def test_a_rule_without_noise_is_left_whole(algorithm):
     frame = planted(2000, 0)
     frame["y"] = frame[list("abcde")].sum(axis=1) >= 3
@@ -131,14 +131,19 @@ def test_a_rule_without_noise_is_left_whole(algorithm):
 
 def test_each_algorithms_default():
     table = planted(300, 0)
-    assert fit(table).summary.pruning == "none"
+    for options in ({}, {"max_depth": 9}, {"algorithm": "cart"}, {"algorithm": "cart", "max_leaves": 9}):
+        assert fit(table, **options).summary.pruning.startswith("by description length")
     assert fit(table, algorithm="c45").summary.pruning.startswith("error-based")
-    assert fit(table, algorithm="cart").summary.pruning.startswith("cost-complexity")
-    assert fit(table, algorithm="cart", max_depth=9).summary.pruning == "none"
+    assert fit(table, task="regression").summary.pruning.startswith("cost-complexity")
+    assert fit(table, task="regression", max_depth=9).summary.pruning == "none"
+    assert (fit(table[:99]).summary.pruning, fit(table[:100]).summary.pruning) == (
+        "none",
+        "by description length",
+    )
 
 
 def test_error_based_pruning_says_why_it_left_one_leaf():
     counts = pd.DataFrame({"x": list("aabb"), "y": [0, 1, 0, 1], "w": [9000, 10, 800, 200]})
-    model = fit(counts, weight="w", algorithm="c45", prune="error")
+    model = fit(counts, frequency="w", algorithm="c45", prune="error")
     assert model.n_leaves == 1 and "cost-complexity" in model.summary.one_leaf_reason
-    assert fit(counts, weight="w", algorithm="c45").n_leaves == 2
+    assert fit(counts, frequency="w", algorithm="c45").n_leaves == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from comparing import assert_same_evaluations, assert_same_trees, outline
-from generators import CLASSIFICATION_OPTIONS, REGRESSION_OPTIONS, random_table, shuffled
+from generators import CLASSIFICATION_OPTIONS, REGRESSION_OPTIONS, random_table, shuffled, weight_options
 from sparking import to_spark
 from test_known_trees import PUBLISHED, WEKA, as_text
 
@@ -78,7 +78,7 @@ def test_spark_equals_duckdb(spark, tmp_path, name):
     options = {**{**CLASSIFICATION_OPTIONS, **REGRESSION_OPTIONS}[name], "max_depth": 2, "strategy": "sql"}
     weights = [None, "whole", "fractional"][seed % 3]
     table = random_table(seed, 400, 0 if name in REGRESSION_OPTIONS else 2 + seed % 2, weights=weights)
-    options["weight"] = weights and "w"
+    options |= weight_options(weights)
     assert_same_trees(
         id3sql.fit(to_spark(spark, table, tmp_path), "y", **options), id3sql.fit(table, "y", **options)
     )

@@ -73,6 +73,32 @@ def test_a_forest_of_format_version_1_opens():
     assert forest.oob_curve[5] == forest.oob_score == pytest.approx(10 / 14)
 
 
+@pytest.mark.parametrize("name", ["v1-counts", "v1-search", "v2-tree", "v2-forest"])
+def test_a_saved_model_predicts_as_it_did_even_when_saved_again(name, tmp_path):
+    expected = pd.read_csv(SAVED / f"{name}-predictions.csv", float_precision="round_trip")
+    model = id3sql.load(SAVED / f"{name}.json")
+    model.save(tmp_path / "again.json")
+    for each in (model, id3sql.load(tmp_path / "again.json")):
+        predicted = each.predict(
+            expected.filter(regex="^(?!prediction|probability)"), probabilities=bool(each.classes)
+        )
+        pd.testing.assert_frame_equal(predicted, expected, check_exact=True)
+        assert each.label.name in str(each) and each.to_html() and each.describe()
+
+
+def test_format_1s_whole_weights_are_a_frequency():
+    model, table = id3sql.load(SAVED / "v1-counts.json"), pd.read_csv(SAVED / "v1-counts-predictions.csv")
+    assert (model.options.weight, model.options.frequency) == (None, "n")
+    assert model.evaluate(table).confusion.to_numpy().sum() == model.root.n_rows == table.n.sum()
+    assert "Split on" in str(model.show_work(table))
+
+
+def test_format_1s_search_comes_back():
+    forest = id3sql.load(SAVED / "v1-search.json")
+    best = forest.search_results.iloc[0]
+    assert (best.oob_score, best.mse) == pytest.approx((forest.oob_score, forest.held_out.rmse**2))
+
+
 def test_a_file_that_a_tool_has_reformatted_is_still_whole(saved):
     before = id3sql.load(saved)
     saved.write_text(json.dumps(json.loads(saved.read_bytes()), indent=2), newline="\r\n")
@@ -88,8 +114,8 @@ def test_a_file_that_a_tool_has_reformatted_is_still_whole(saved):
         (lambda text: b"[1, 2]", "not an id3sql model"),
         (lambda text: text.replace(b"77.5", b"78.5"), "damaged: its checksum"),
         (lambda text: text.replace(b'"checksum"', b'"check"'), "damaged: it lacks 'checksum'"),
-        (lambda text: text.replace(b'"version": 1', b'"version": "1"'), "damaged"),
-        (lambda text: text.replace(b'"version": 1', b'"version": 999'), "version 999.*Upgrade"),
+        (lambda text: text.replace(b'"version": 2', b'"version": "1"'), "damaged"),
+        (lambda text: text.replace(b'"version": 2', b'"version": 999'), "version 999.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(saved, damage, message):

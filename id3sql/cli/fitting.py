@@ -12,7 +12,7 @@ from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
 from id3sql.cli.wording import in_flags, without_python
-from id3sql.options import CHOICES, checked_options
+from id3sql.options import CHOICES, COLUMN_ROLES, checked_options
 from id3sql.tables.reading.file import File, FileDefaults
 
 if TYPE_CHECKING:
@@ -102,6 +102,12 @@ def fit(
 @flags.GROWTH
 @flags.general("--oob/--no-oob", help="Score each row by the trees that did not see it.")
 @flags.general("--permutation-importance", is_flag=True, help="Also measure importances by shuffling.")
+@flags.general(
+    "--scoring", type=click.Choice(CHOICES["scoring"]), help="What shuffling and a search measure."
+)
+@flags.general(
+    "--holdout", type=float, metavar="SHARE", help="With --time, the share of latest rows to score on."
+)
 @_SHOW_SQL
 @flags.AS_JSON
 @flags.SOURCE
@@ -109,7 +115,7 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
     """Grow a random forest, and print its summary.
 
     Given lists, as in --n-estimators 50,200 --max-features sqrt,0.5, it keeps the forest with the best
-    out-of-bag score.
+    out-of-bag --scoring.
     """
     _check_model_output(out, data, options["validation"])
     # None is a single forest's default. Left out, the search would try its own list.
@@ -127,6 +133,7 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
 @click.command(cls=Command)
 @click.argument("data")
 @flags.COLUMNS
+@flags.TASK
 @flags.MAX_BINS
 @flags.MEMORY_LIMIT
 @flags.AS_JSON
@@ -158,7 +165,7 @@ def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) ->
     from id3sql.fitting import training_hints
 
     options = given(flag_values)
-    columns = {name: options.get(name) for name in ("features", "exclude", "categorical", "weight")}
+    columns = {name: options.get(name) for name in ("features", "exclude", "categorical", *COLUMN_ROLES)}
     reading = training_hints(options["label"], checked_options(columns))
     table = sources.table(data, **reading)
     if "validation" in options:

@@ -87,7 +87,11 @@ general, columns, growth = section("Options"), section("Columns"), section("Grow
 _file, _engine, _prediction = section("Reading the file"), section("Engine"), section("New columns")
 
 AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-WEIGHT = columns("--weight", metavar="COLUMN", help="The column of row weights or counts.")
+WEIGHTS = together(
+    columns("--weight", metavar="COLUMN", help="The column of sampling weights. A row is one observation."),
+    columns("--frequency", metavar="COLUMN", help="The column of counts. A row stands for that many."),
+)
+TASK = growth("--task", type=click.Choice(CHOICES["task"]), help="What the label is.")
 MAX_BINS = growth("--max-bins", type=int, help="The most thresholds to try on a column.")
 MEMORY_LIMIT = _engine("--memory-limit", metavar="SIZE", help="Memory for a fit without Spark, such as 2GB.")
 
@@ -98,12 +102,14 @@ COLUMNS = together(
     columns(
         "--categorical", **_LIST, help="Treat these columns' values as categories, even if they are numbers."
     ),
-    WEIGHT,
+    WEIGHTS,
 )
 
 GROWTH = together(
     general("-o", "--out", metavar="PATH", help="Save the model, as JSON."),
-    growth("--task", type=click.Choice(CHOICES["task"]), help="What the label is."),
+    columns("--group", metavar="COLUMN", help="Keep rows with the same value together in folds and samples."),
+    columns("--time", metavar="COLUMN", help="Score on the latest rows, by this column."),
+    TASK,
     growth("--criterion", type=click.Choice(CHOICES["criterion"]), help="CART's impurity."),
     growth("--max-depth", type=int, help="The deepest level. The root is 0."),
     growth("--max-leaves", type=int, help="Keep the best tree with at most this many leaves."),

@@ -61,7 +61,7 @@ def predict(model_path: str, data: str, out: str | None, as_json: bool, **option
 @click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data")
-@flags.WEIGHT
+@flags.WEIGHTS
 @flags.AS_JSON
 @flags.SOURCE
 def evaluate(model_path: str, data: str, as_json: bool, **options: Any) -> None:
@@ -69,7 +69,7 @@ def evaluate(model_path: str, data: str, as_json: bool, **options: Any) -> None:
     model = id3sql.load(model_path)
     with open_sources(options) as sources:
         options = given(options)
-        table = sources.table(data, **model.file_hints(labelled=True, weight=options.get("weight")))
+        table = sources.table(data, **model.file_hints(labelled=True, **options))
         evaluation = model.evaluate(table, **options)
     emit(json_text(evaluation.to_dict()) if as_json else str(evaluation))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from id3sql.display.wording import MOST_VALUES
 from id3sql.growing.sql_step import Answer
 from id3sql.model.conditions import Condition
 from id3sql.model.tree import TreeModel
+from id3sql.tables.bins import Feature
 from id3sql.tables.columns import to_python
 from id3sql.tables.thresholds import threshold_bits
 
@@ -27,9 +28,9 @@ class Branch(NamedTuple):
 class Candidate:
     """A feature that competes at a node. `best` is the row of its best split."""
 
-    def __init__(self, model: TreeModel, node: int, rows: Answer) -> None:
+    def __init__(self, model: TreeModel, node: int, rows: Answer, features: Sequence[Feature]) -> None:
         self.model, self.node, self.rows = model, node, rows
-        self.feature = model.features[rows["feature"][0]]
+        self.feature = features[rows["feature"][0]]
         self.best = int(rows["chosen"].argmax())
         self.has_cuts = not (self.feature.categorical and model.nodes.multiway)
 
@@ -89,10 +90,12 @@ class Candidate:
         )
 
 
-def candidates_at(model: TreeModel, node: int, answer: Answer) -> list[Candidate]:
+def candidates_at(
+    model: TreeModel, node: int, answer: Answer, features: Sequence[Feature]
+) -> list[Candidate]:
     """In the order of the features."""
     starts = np.flatnonzero(np.diff(answer["feature"], prepend=-1, append=-1))
     return [
-        Candidate(model, node, {name: column[start:stop] for name, column in answer.items()})
+        Candidate(model, node, {name: column[start:stop] for name, column in answer.items()}, features)
         for start, stop in zip(starts[:-1], starts[1:], strict=True)
     ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from id3sql.display.document import Lines
 from id3sql.display.evaluation import score_words
-from id3sql.display.summary import measure, ranked
+from id3sql.display.summary import measure, ranked, scoring_words
 from id3sql.display.wording import counted, decimals, markup, percent, shortened
 from id3sql.model.base import Model
 from id3sql.model.forest import ForestModel
@@ -20,7 +20,7 @@ def importances_html(model: Model, most: int) -> str:
         _bars("Share of the impurity that the splits remove", ranked(model, model.importances), percent, most)
     ]
     if isinstance(model, ForestModel) and model.figures.permutation:
-        caption = "Rise in a tree's out-of-bag error when the column is shuffled"
+        caption = f"What shuffling the column costs in {scoring_words(model)}"
         parts.append(_bars(caption, ranked(model, model.figures.permutation), decimals, most))
     return "".join(parts)
 

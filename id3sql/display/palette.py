@@ -23,7 +23,7 @@ class Palette:
         shown = [0, *(child for children in top.children.values() for child in children)]
         self.by_scale = len(top.classes) in (0, 2)
         if self.by_scale:
-            self._values = top.nodes.values[:, -1]
+            self._values = (top.nodes.values if top.nodes.regression else top.nodes.rates)[:, -1]
             self._low, self._middle = self._values[shown].min(), self._values[0]
             self._high = self._values[shown].max()
         else:

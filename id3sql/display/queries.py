@@ -89,6 +89,8 @@ def _open_rows(model: Model) -> list[tuple[str, str]]:
 
 def _codes(feature: Feature) -> str:
     """The first codes and the last; the rest run in order between them."""
+    if feature.n_omitted:
+        return f"{counted(feature.n_omitted, 'value')}, which the model does not keep: no split uses them"
     last = feature.n_codes - 1
     listed = range(1, last + 1) if last <= _MOST_CODES else (1, 2, 3, None, last)
     return ", ".join("…" if code is None else f"{code} {_meaning(feature, code)}" for code in listed)

@@ -60,12 +60,12 @@ def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]
     if positive is not None and not model.classes:
         raise Id3SqlError("positive names a class, but this is a regression tree. Leave it out.")
     label = None if positive is None else model.label.index_of(positive, "positive")
-    nodes, sums = model.nodes, None if data is None else model.sums_by_node(data)
+    nodes, (sums, design_effect) = model.nodes, (None, 1.0) if data is None else model.sums_by_node(data)
     is_leaf = nodes.feature == LEAF
     ends = np.flatnonzero(is_leaf if sums is None else is_leaf | sums.any(axis=1))
     if label is not None:
         # Ranking by the new rows' own rates would make noise look like a good order.
-        ends = ends[np.lexsort((-nodes.rows[ends], -nodes.values[ends, label]))]
+        ends = ends[np.lexsort((-nodes.rows[ends], -nodes.rates[ends, label]))]
     predicted = model.node_predictions[ends].tolist()
     columns: dict[str, list[Any]] = {
         "node_id": ends.tolist(),
@@ -74,7 +74,8 @@ def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]
         ],
         "prediction": [model.classes[each] for each in predicted] if model.classes else predicted,
     }
-    return columns | {name: each.tolist() for name, each in _figures(model, ends, sums, label).items()}
+    figures = _figures(model, ends, sums, label, design_effect)
+    return columns | {name: each.tolist() for name, each in figures.items()}
 
 
 def _stopping_rule(model: TreeModel, node: int) -> str:
@@ -82,23 +83,20 @@ def _stopping_rule(model: TreeModel, node: int) -> str:
     return f"{model.rule(node)} and {unseen}" if node else unseen
 
 
-def _figures(model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, label: int | None) -> Columns:
+def _figures(
+    model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, label: int | None, design_effect: float = 1.0
+) -> Columns:
     """`sums` are those of new rows; without them the training rows are counted."""
-    clumping = 1.0
     if sums is None:
         rows, total = model.nodes.rows[ends], model.nodes.rows[0]
     else:
         weights = sums.sum(axis=1) if model.classes else sums[:, 0]
-        if model.summary.weight_scale is not None and np.any(weights % 1):
-            # Fractional weights have no unit, and uneven ones tell less than as many equal rows.
-            scale, clumping = model.summary.weight_scale, model.summary.clumping
-            sums, weights = sums * scale, weights * scale
         rows, total = weights[ends], weights.sum()
     figures = {"rows": rows if np.any(rows % 1) else rows.astype(np.int64), "share": rows / total}
     with np.errstate(divide="ignore", invalid="ignore"):  # A rule that no row meets has no rate.
         if model.classes:
-            return figures | _rates(model, ends, sums, label, rows / clumping)
-        return figures | _means(model, ends, sums, rows / clumping)
+            return figures | _rates(model, ends, sums, label, rows / design_effect)
+        return figures | _means(model, ends, sums, rows / design_effect)
 
 
 def _rates(
@@ -112,7 +110,7 @@ def _rates(
     figures = {"rate": rate}
     if sums is not None:
         figures["rate_low"], figures["rate_high"] = _wilson(rate, evidence)
-        figures["training_rate"] = model.nodes.values[ends, classes]
+        figures["training_rate"] = model.nodes.rates[ends, classes]
     figures["lift"] = rate / (totals[classes] / totals.sum())
     if label is not None:
         figures["cumulative_share"] = np.cumsum(rows) / rows.sum()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from id3sql.display.baseline import baseline_verdict
 from id3sql.display.document import Block, Lines, Table, facts
 from id3sql.display.evaluation import scope_words, score_words
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
@@ -16,6 +17,14 @@ from id3sql.model.tree import TreeModel
 Facts = list[tuple[str, str]]
 
 _ALGORITHMS = {"id3": "ID3", "c45": "C4.5", "cart": "CART"}
+_SCORINGS = {
+    "log_loss": "log loss",
+    "accuracy": "accuracy",
+    "auc": "AUC",
+    "mse": "MSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
 _LIMITS = ("max_depth", "max_leaves", "min_samples_leaf", "min_gain")
 _MOST_IMPORTANCES = 5
 _MOST_LEFT_OUT = 10
@@ -40,7 +49,7 @@ def summary_blocks(model: Model) -> list[Block]:
         return [facts(pairs)]
     if model.figures.permutation:
         rises = [f"{name} {decimals(rise)}" for name, rise in ranked(model, model.figures.permutation)]
-        pairs.append(("Error rise when shuffled", some_of(rises, _MOST_IMPORTANCES)))
+        pairs.append((f"Shuffling costs, in {scoring_words(model)}", some_of(rises, _MOST_IMPORTANCES)))
     return [facts(pairs), *_search(model)]
 
 
@@ -54,6 +63,10 @@ def measure(model: Model) -> str:
     return "accuracy" if model.classes else "R²"
 
 
+def scoring_words(model: Model) -> str:
+    return _SCORINGS[str(model.options.scoring)]
+
+
 def _algorithm(model: Model) -> str:
     options = model.options
     criterion = {"id3": "information gain", "c45": "gain ratio"}.get(options.algorithm, options.criterion)
@@ -65,11 +78,17 @@ def _rows(model: Model) -> Facts:
     summary = model.summary
     words = f"{count(summary.n_rows)}, with {counted(len(model.features), 'feature')}"
     if model.options.weight:
-        words += f", weighted by {model.options.weight}"
-        words += "" if summary.weight_scale is None else " (rescaled to mean 1)"
+        words += f", weighted by {model.options.weight} (rescaled to mean 1)"
+    if model.options.frequency:
+        words += f", each counted {model.options.frequency} times"
     if summary.n_unlabelled:
         words += f"; {count(summary.n_unlabelled)} more had no label"
     pairs = [("Rows", words)]
+    if model.options.group:
+        pairs.append(("Groups", f"rows with the same {model.options.group} stay together"))
+    if summary.copies > 1:
+        copies = f"a row is there {summary.copies:,.2f}".rstrip("0").rstrip(".")
+        pairs.append(("Repeats", f"{copies} times on average, so its copies stay together and count as one"))
     if np.any(model.class_weights != 1):
         weights = zip(class_names(model.classes), map(amount, model.class_weights), strict=True)
         pairs.append(("Class weights", some_of([f"{name}: {weight}" for name, weight in weights], 10)))
@@ -112,17 +131,34 @@ def _growth(model: Model) -> Facts:
 
 def _scores(model: TreeModel) -> Facts:
     pairs = [(f"Training {measure(model)}", score_words(model.training_score, bool(model.classes)))]
-    if model.held_out is not None:
-        pairs.append((f"Held-out {measure(model)}", f"{_held_out(model)}, on {scope_words(model.held_out)}"))
-    return pairs
+    return pairs + _held_out_facts(model)
+
+
+def _held_out_facts(model: Model) -> Facts:
+    if model.held_out is None:
+        return []
+    rows, time = scope_words(model.held_out), model.options.time
+    if time is not None and model.held_out.scope == "holdout":
+        rows = f"the latest {counted(model.held_out.n_rows, 'row')} by {time}"
+    elif time is not None:
+        rows += f", each fold later by {time} than its tree's rows"
+    return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_verdict(model)]
+
+
+def _verdict(model: Model) -> Facts:
+    assert model.held_out is not None
+    words = baseline_verdict(model.held_out, model.summary.design_effect)
+    return [("Warning", words)] if words else []
 
 
 def _out_of_bag(model: ForestModel) -> Facts:
+    if model.options.time is not None:
+        return _held_out_facts(model)
     name = f"Out-of-bag {measure(model)}"
     if model.held_out is None:
         return [(name, "no row was out of the bag" if model.options.oob else "not measured")]
     rows, never = counted(model.held_out.n_rows, "row"), count(model.held_out.n_left_out)
-    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag")]
+    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_verdict(model)]
 
 
 def _held_out(model: Model) -> str:
@@ -138,10 +174,13 @@ def _search(model: ForestModel) -> list[Block]:
     if not model.figures.search:
         return []
     rows = [
-        (count(size), count(features), score_words(score, bool(model.classes)))
-        for size, features, score in model.figures.search
+        (count(size), count(features), score_words(score, bool(model.classes)), amount(searched))
+        for size, features, score, searched in model.figures.search
     ]
+    scope = "out-of-bag" if model.options.time is None else "held-out"
+    header = ("n_estimators", "max_features", f"{scope} {measure(model)}", scoring_words(model))
+    width = 3 if scoring_words(model) == measure(model) else 4
     return [
-        Lines("The search, best first. The winner's score is a little too high, since it was picked for it."),
-        Table(("n_estimators", "max_features", f"out-of-bag {measure(model)}"), rows, words=()),
+        Lines("The search, best first. The winner's score is a little too good, since it was picked for it."),
+        Table(header[:width], [row[:width] for row in rows], words=()),
     ]

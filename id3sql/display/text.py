@@ -51,10 +51,7 @@ def describe(model: Model) -> dict[str, Any]:
             oob_score=model.oob_score,
             oob_curve=[{"n_estimators": size, "oob_score": score} for size, score in figures.curve],
             permutation_importances=dict(ranked(model, figures.permutation)) if figures.permutation else None,
-            search_results=[
-                {"n_estimators": size, "max_features": features, "oob_score": score}
-                for size, features, score in figures.search
-            ],
+            search_results=[dict(zip(model.search_columns, each, strict=True)) for each in figures.search],
         )
     return json_ready(described)  # type: ignore[return-value]
 

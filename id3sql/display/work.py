@@ -18,7 +18,7 @@ from id3sql.display.folding import checked_limit
 from id3sql.display.wording import MOST_VALUES, amount, class_names, count, counted, decimals, some_of
 from id3sql.errors import Id3SqlError
 from id3sql.growing.retracing import retrace
-from id3sql.growing.rules import MANY_VALUES
+from id3sql.growing.rules import chance_charge
 from id3sql.model.nodes import LEAF, VARIANCE
 from id3sql.model.tree import TreeModel
 
@@ -48,8 +48,9 @@ def worked_steps(model: TreeModel, data: Any, max_nodes: int = 7) -> WorkedSteps
     splits = np.flatnonzero(model.nodes.feature != LEAF)
     shown = splits[: checked_limit("max_nodes", max_nodes)].tolist() or [0]
     blocks: list[Block] = []
-    for node, answer in retrace(model, data, shown).items():
-        blocks += _NodeWork(model, node, candidates_at(model, node, answer)).blocks()
+    answers, features = retrace(model, data, shown)
+    for node, answer in answers.items():
+        blocks += _NodeWork(model, node, candidates_at(model, node, answer, features)).blocks()
     if len(splits) > len(shown):
         more = counted(len(splits) - len(shown), "more split")
         blocks.append(Lines(f"The tree has {more}; show_work(data, max_nodes={len(splits)}) shows all."))
@@ -144,7 +145,7 @@ class _NodeWork:
         """From the gain to the figure that the feature competes with."""
         lines, charged = [], candidate["charged" if self.by_ratio else "merit"]
         left = decimals(charged) if charged else "nothing"
-        if candidate.feature.categorical and len(candidate.feature.values) > MANY_VALUES:
+        if chance_charge(candidate.feature):
             lines.append(
                 f"charged for what {count(candidate['n_values'])} values explain by chance: {left} left"
             )

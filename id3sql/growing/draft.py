@@ -10,14 +10,18 @@ import numpy as np
 from id3sql.compiling import compilable
 from id3sql.growing.rules import Rules
 from id3sql.growing.subspace import next_key
-from id3sql.model.nodes import LEAF, NONE_SEEN, Nodes
+from id3sql.model.nodes import LEAF, N_VALUES, NONE_SEEN, SIGNAL_SHARE, Nodes
 from id3sql.tables.bins import Feature
 from id3sql.tables.thresholds import threshold_bits
 
 # The columns of `Draft.links`. FIRST_ROW is the kernel's alone.
 (FEATURE, FIRST_CHILD, N_CHILDREN, LOW, HIGH, MISSING, POOLED, CODE_START, CODE_COUNT) = range(9)
 (TREE, DEPTH, KEY, ROUND, N_RECORDS, FIRST_ROW) = range(9, 15)
-N_LINKS = 15
+(BUDGET, UNPAID_BRANCHES) = range(15, 17)  # See stopping.py.
+# The feature that a node's parent split on, and that split's signal share in steps of SHARE_STEP.
+(PARENT_FEATURE, PARENT_SHARE) = range(17, 19)
+N_LINKS = 19
+SHARE_STEP = 2.0**-24
 N_NODES, N_CODES = range(2)
 
 
@@ -25,6 +29,7 @@ class Draft(NamedTuple):
     links: np.ndarray
     gain: np.ndarray
     stats: np.ndarray
+    split_facts: np.ndarray
     codes: np.ndarray
     used: np.ndarray  # N_NODES and N_CODES: how much of the arrays is filled.
 
@@ -37,17 +42,24 @@ def new_draft(roots: np.ndarray, rules: Rules, room: int) -> Draft:
     links[: len(roots), :TREE] = 0
     links[: len(roots), FEATURE], links[: len(roots), MISSING] = LEAF, NONE_SEEN
     stats = np.zeros((size, rules.n_classes or 3))
-    return Draft(links, np.zeros(size), stats, np.empty(size, np.int32), np.array([len(roots), 0]))
+    used = np.array([len(roots), 0])
+    return Draft(links, np.zeros(size), stats, np.zeros((size, 2)), np.empty(size, np.int32), used)
 
 
 def enlarged(draft: Draft) -> Draft:
-    links, gain, stats, codes = (np.concatenate([array, np.zeros_like(array)]) for array in draft[:4])
-    return Draft(links, gain, stats, codes, draft.used)
+    links, gain, stats, facts, codes = (np.concatenate([array, np.zeros_like(array)]) for array in draft[:-1])
+    return Draft(links, gain, stats, facts, codes, draft.used)
 
 
 @compilable
 def record_split(
-    draft: Draft, node: int, feature: int, categorical: bool, codes: np.ndarray, branches: np.ndarray
+    draft: Draft,
+    node: int,
+    feature: int,
+    categorical: bool,
+    codes: np.ndarray,
+    branches: np.ndarray,
+    signal_share: float,
 ) -> int:
     """Give a node its children, from its ascending `codes` and the branch of each. Returns the first."""
     links, first = draft.links, draft.used[N_NODES]
@@ -55,12 +67,18 @@ def record_split(
     for branch in branches:
         n_branches = max(n_branches, branch + 1)
     links[node, FEATURE], links[node, FIRST_CHILD], links[node, N_CHILDREN] = feature, first, n_branches
+    share_steps = int(signal_share / SHARE_STEP + 0.5)  # Rounding hides the order of its sums.
+    draft.split_facts[node, N_VALUES], draft.split_facts[node, SIGNAL_SHARE] = (
+        len(codes),
+        share_steps * SHARE_STEP,
+    )
     draft.used[N_NODES] += n_branches
     for branch in range(n_branches):
         child = links[first + branch]
         child[:] = 0
         child[FEATURE], child[MISSING] = LEAF, NONE_SEEN
         child[TREE], child[DEPTH] = links[node, TREE], links[node, DEPTH] + 1
+        child[PARENT_FEATURE], child[PARENT_SHARE] = feature, share_steps
         child[KEY] = next_key(int(links[node, KEY]) + branch + 1)
     if categorical:
         for branch in branches:
@@ -95,6 +113,7 @@ def finish(draft: Draft, features: Sequence[Feature], rules: Rules) -> Nodes:
         missing_branch=links[MISSING].astype(np.int8),
         gain=draft.gain[:size].copy(),
         stats=draft.stats[:size].copy(),
+        split_facts=draft.split_facts[:size].copy(),
         pooled=links[POOLED].astype(bool),
         code_start=links[CODE_START].copy(),
         code_count=links[CODE_COUNT].copy(),

@@ -40,6 +40,8 @@ def run_statement(
         bundles = plan_bundles([feature.n_codes for feature in recipe.features], n_rows, n_tallies)
     schema = _schema(table.coding.n_codes, frontier, weighted, bundles)
     classes = [str(label) for label in range(rules.n_classes)]
+    parent_links = frontier.open.links[:, [link.PARENT_FEATURE, link.PARENT_SHARE]].tolist()
+    parent_splits = [(feature, steps * link.SHARE_STEP) for feature, steps in parent_links]
 
     def statement(dialect: Dialect, name: str, n_partitions: int) -> Statement:
         count = min(n_partitions, len(frontier.open))
@@ -51,7 +53,8 @@ def run_statement(
             class_literals=classes,
             class_names=classes,
             class_weights=recipe.class_weights.tolist(),
-            carried=["records"] if weighted else [],
+            counts_records=weighted,
+            parent_splits=parent_splits,
             partition_hint=dialect.partition_hint.format(count=count) if count else "",
         )
         if bundles:

@@ -26,7 +26,17 @@ from id3sql.growing.kernel_rows import (
     summarise,
 )
 from id3sql.growing.kernel_scores import NodeFacts, Scratch
-from id3sql.growing.rules import FEW_VALUES, MANY_VALUES, VARIANCE, Rules, may_split, worth_splitting
+from id3sql.growing.rules import (
+    FEW_VALUES,
+    UNLIMITED,
+    VARIANCE,
+    Rules,
+    chance_charge,
+    has_many_valued,
+    may_split,
+    worth_splitting,
+)
+from id3sql.growing.stopping import set_budgets
 from id3sql.growing.subspace import Subspaces, draw_candidates
 from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
@@ -38,7 +48,14 @@ _MOST_KEPT = 24
 
 def histogram_bytes(features: Sequence[Feature], rules: Rules) -> int:
     sizes = [feature.n_codes for feature in features]
-    return 8 * (rules.n_classes or 2) * (sum(sizes) + 5 * max(sizes))
+    return 8 * _histogram_width(features, rules) * (sum(sizes) + 5 * max(sizes))
+
+
+def _histogram_width(features: Sequence[Feature], rules: Rules) -> int:
+    if rules.n_classes:
+        return rules.n_classes
+    reads_all_sums = rules.min_records or rules.leaf_budget != UNLIMITED or has_many_valued(features)
+    return 1 + (scores.RECORDS if reads_all_sums else scores.TOTAL)
 
 
 def grow_subtrees(
@@ -55,7 +72,7 @@ def grow_subtrees(
     `roots` are rows of links, whose FIRST_ROW and N_RECORDS pick their slices of `rows`.
     """
     sizes = np.array([feature.n_codes for feature in features])
-    widest, width = int(sizes.max()), rules.n_classes or 2
+    widest, width = int(sizes.max()), _histogram_width(features, rules)
     arrays = Table(
         table.codes,
         table.target if rules.n_classes else np.empty(0, np.int16),
@@ -66,6 +83,7 @@ def grow_subtrees(
         class_weights.copy(),
         np.concatenate([[0], np.cumsum(sizes)]).astype(np.uint32),
         np.array([feature.categorical for feature in features]),
+        np.array([chance_charge(feature) for feature in features]),
     )
     histogram = np.zeros((sizes.sum(), width))
     # Class counts subtract exactly, and a regression's sums do not. In a forest, siblings differ in features.
@@ -92,7 +110,7 @@ def grow_subtrees(
         np.empty(widest, np.uint32),
         np.empty(widest),
         np.empty((widest * max(width, 2) + 2**FEW_VALUES, 4)),
-        np.empty((len(features), 6)),
+        np.empty((len(features), 7)),
     )
     draft = new_draft(roots, rules, 2 * widest + min(2 * len(rows), 2**15))
     pending = np.arange(len(draft.links), dtype=np.int32)
@@ -134,7 +152,8 @@ def _grow(
         kept.owners[n_kept] = -1
         facts, centre = summarise(rules, table, work, scratch.sums, rows, draft.stats[node])
         pure = facts.half_range == 0 if rules.criterion == VARIANCE else facts.n_live < 2
-        if links[node, link.POOLED] or not may_split(rules, links[node, link.DEPTH], facts.rows, pure):
+        depth, budget = links[node, link.DEPTH], links[node, link.BUDGET]
+        if links[node, link.POOLED] or not may_split(rules, depth, budget, len(rows), facts.rows, pure):
             continue
         attempt, kept_before = links[node, link.ROUND], n_kept
         while links[node, link.N_CHILDREN] == 0:
@@ -148,7 +167,7 @@ def _grow(
             else:
                 fill_histogram(table, work, rows, candidates, centre)
             _split_if_worthwhile(rules, table, work, scratch, draft, node, facts, rows, candidates)
-            if links[node, link.N_CHILDREN] == 2 and links[node, link.DEPTH] + 1 != rules.max_depth:
+            if links[node, link.N_CHILDREN] == 2 and not _children_are_leaves(rules, links, node):
                 n_kept += inherit(table, work, kept, links, links[node, link.FIRST_CHILD], candidates, n_kept)
             for feature in candidates:
                 first_bin = table.first_bin[feature]
@@ -181,7 +200,7 @@ def _split_if_worthwhile(
         feature = candidates[slot]
         numeric, first_bin = not table.categorical[feature], table.first_bin[feature]
         n_values = gather(table, work, scratch, facts.n_live, rows, feature)
-        found[slot, scores.GAIN] = found[slot, scores.MERIT] = 0
+        found[slot, scores.GAIN] = found[slot, scores.MERIT] = found[slot, scores.SIGNAL_SHARE] = 0
         if n_values < 2:
             continue
         if rules.multiway and not numeric:
@@ -191,8 +210,12 @@ def _split_if_worthwhile(
         merit = found[slot, scores.GAIN]
         if numeric and rules.gain_ratio:
             merit -= np.log2(n_values - 1) / facts.rows
-        elif not numeric and table.first_bin[feature + 1] - first_bin > MANY_VALUES + 1:
-            merit *= scores.credit_beyond_chance(rules, facts, scratch, n_values)
+        elif table.chance_charges[feature] > 0:
+            share = scores.signal_share(rules, facts, scratch, n_values)
+            if draft.links[node, link.PARENT_FEATURE] == feature:
+                share = max(share, draft.links[node, link.PARENT_SHARE] * link.SHARE_STEP)
+            found[slot, scores.SIGNAL_SHARE] = share
+            merit *= 1 - table.chance_charges[feature] * (1 - share)
         found[slot, scores.MERIT] = merit
     slot = scores.choose_candidate(rules, facts, found, len(candidates))
     if slot < 0:
@@ -200,9 +223,8 @@ def _split_if_worthwhile(
     feature, best = candidates[slot], found[slot]
     numeric, first_bin = not table.categorical[feature], table.first_bin[feature]
     n_values = gather(table, work, scratch, facts.n_live, rows, feature)
-    freedom = int(best[scores.N_BRANCHES] - 1) * (facts.n_live - 1)
-    tries = len(candidates) * (n_values - 1 if numeric else 1)
-    if not worth_splitting(rules, best[scores.GAIN], facts.impurity, facts.rows, freedom, tries):
+    n_branches, budget = int(best[scores.N_BRANCHES]), draft.links[node, link.BUDGET]
+    if not worth_splitting(rules, best[scores.GAIN], facts.impurity, n_branches, budget):
         return
     codes, branches = work.present[first_bin : first_bin + n_values], work.branches[:n_values]
     other = -1
@@ -210,7 +232,7 @@ def _split_if_worthwhile(
         n_large = 0
         for value in range(n_values):
             small = scratch.sizes[value] < rules.min_rows
-            other = int(best[scores.N_BRANCHES]) - 1 if small else other
+            other = n_branches - 1 if small else other
             branches[value] = other if small else n_large
             n_large += not small
     else:
@@ -218,7 +240,7 @@ def _split_if_worthwhile(
         scores.arrange(rules, facts, scratch, n_values, numeric, codes[0] == 0, layout)
         for place in range(n_values):
             branches[scratch.order[place]] = place >= best[scores.STEP] + (layout if numeric else 0)
-    first_child = record_split(draft, node, feature, not numeric, codes, branches)
+    first_child = record_split(draft, node, feature, not numeric, codes, branches, best[scores.SIGNAL_SHARE])
     draft.gain[node] = best[scores.GAIN]
     if other >= 0:
         draft.links[first_child + other, link.POOLED] = 1
@@ -226,10 +248,35 @@ def _split_if_worthwhile(
         for value in range(n_values):
             for live in range(facts.n_live):
                 draft.stats[first_child + branches[value], work.live[live]] += scratch.cells[value, live]
-        if draft.links[first_child, link.DEPTH] == rules.max_depth:
-            return  # The children are leaves, and their counts are all that they need.
+    elif rules.leaf_budget != UNLIMITED:
+        _estimate_variances(scratch.cells, branches, draft.stats[first_child : first_child + n_branches])
+    set_budgets(rules, draft, node, not numeric)
+    if rules.criterion != VARIANCE and _children_are_leaves(rules, draft.links, node):
+        return  # Their counts are all that they need.
     for value in range(n_values):
         work.marks[codes[value]] = branches[value]
     partition(table.codes[:, feature], work, draft.links, node, rows)
     for code in codes:
         work.marks[code] = 0
+
+
+@compilable
+def _children_are_leaves(rules: Rules, links: np.ndarray, node: int) -> bool:
+    first = links[node, link.FIRST_CHILD]
+    if links[first, link.DEPTH] == rules.max_depth:
+        return True
+    most_leaves = 1
+    for child in range(first, first + links[node, link.N_CHILDREN]):
+        most_leaves = max(most_leaves, links[child, link.BUDGET])
+    return most_leaves == 1
+
+
+@compilable
+def _estimate_variances(cells: np.ndarray, branches: np.ndarray, children: np.ndarray) -> None:
+    """Enough of a regression's stats to share a budget by. Each child gets exact ones in its turn."""
+    for value in range(len(branches)):
+        for column in range(scores.SQUARES + 1):
+            children[branches[value], column] += cells[value, column]
+    for child in range(len(children)):
+        rows, total, squares = children[child, 0], children[child, 1], children[child, 2]
+        children[child, 2] = squares / rows - (total / rows) ** 2

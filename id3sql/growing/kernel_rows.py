@@ -8,7 +8,18 @@ import numpy as np
 
 from id3sql.compiling import compilable, prefetch
 from id3sql.growing import draft as link
-from id3sql.growing.kernel_scores import ALL, STEER, NodeFacts, Scratch, size_and_cost, sort_by
+from id3sql.growing.kernel_scores import (
+    ALL,
+    RECORDS,
+    ROWS,
+    SQUARES,
+    STEER,
+    TOTAL,
+    NodeFacts,
+    Scratch,
+    size_and_cost,
+    sort_by,
+)
 from id3sql.growing.rules import VARIANCE, Rules
 
 # A deep node's rows are scattered, so each is fetched from memory this many turns before its use.
@@ -25,12 +36,13 @@ class Table(NamedTuple):
     class_weights: np.ndarray
     first_bin: np.ndarray  # Of each feature in the histogram, and then the end.
     categorical: np.ndarray
+    chance_charges: np.ndarray
 
 
 class Work(NamedTuple):
     rows: np.ndarray
     spare_rows: np.ndarray
-    histogram: np.ndarray  # By bin: the rows of each class, or the rows and their centred total.
+    histogram: np.ndarray  # By bin: the rows of each class, or a regression's sums.
     flat_histogram: np.ndarray
     present: np.ndarray  # From each feature's first bin on: its codes at the node, ascending.
     n_present: np.ndarray
@@ -70,7 +82,11 @@ def summarise(
             squares += weight * offset * offset
         shift = total / n_rows
         stats[0], stats[1], stats[2] = n_rows, centre + shift, squares / n_rows - shift * shift
-        sums[ALL, 0], sums[ALL, 1], work.live[0], work.live[1], n_live = n_rows, total, 0, 1, 2
+        sums[ALL, ROWS], sums[ALL, TOTAL], n_live = n_rows, total, len(work.live)
+        if n_live > SQUARES:
+            sums[ALL, SQUARES], sums[ALL, RECORDS] = squares, len(rows)
+        for live in range(n_live):
+            work.live[live] = live
     else:
         counted = False
         for count in stats:
@@ -112,7 +128,10 @@ def fill_histogram(table: Table, work: Work, rows: np.ndarray, candidates: np.nd
             for slot in range(len(candidates)):
                 cell = slots[slot, 1] + own[slots[slot, 0]] * width
                 cells[cell] += weight
-                cells[cell + np.uint64(1)] += offset
+                cells[cell + np.uint64(TOTAL)] += offset
+                if width > SQUARES:
+                    cells[cell + np.uint64(SQUARES)] += offset * (targets[row] - centre)
+                    cells[cell + np.uint64(RECORDS)] += 1
 
 
 @compilable

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from id3sql.compiling import compilable
-from id3sql.growing.rules import ENTROPY, FEW_VALUES, MEAN_STEPS, SURPRISE, TIE, VARIANCE, Rules
+from id3sql.growing.rules import CHANCE_MARGIN, ENTROPY, FEW_VALUES, MEAN_STEPS, TIE, VARIANCE, Rules
 
-# The rows of `Scratch.sums`. They hold the classes present at the node, or else rows and centred total.
+# The rows of `Scratch.sums`. They hold the classes present at the node, or else a regression's sums.
 ALL, LEFT, RIGHT, STEER = range(4)
+# A regression's sums, about the node's mean. The last two are kept only where a rule reads them.
+ROWS, TOTAL, SQUARES, RECORDS = range(4)
 # The columns of `Scratch.found`.
-GAIN, MERIT, SPLIT_INFO, LAYOUT, STEP, N_BRANCHES = range(6)
+GAIN, MERIT, SPLIT_INFO, LAYOUT, STEP, N_BRANCHES, SIGNAL_SHARE = range(7)
 _N_LOG_N = np.arange(4096) * np.log2(np.maximum(np.arange(4096), 1))
 
 
@@ -54,7 +56,7 @@ def sort_by(keys: np.ndarray, items: np.ndarray, count: int) -> None:
 def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> tuple[float, float]:
     """A branch's size, and its size times its impurity. The variance omits a term that cancels."""
     if criterion == VARIANCE:
-        return sums[side, 0], -sums[side, 1] * sums[side, 1] / sums[side, 0]
+        return sums[side, ROWS], -sums[side, TOTAL] * sums[side, TOTAL] / sums[side, ROWS]
     size = cost = 0.0
     for live in range(n_live):
         count = sums[side, live] * sums[STEER, live]
@@ -124,7 +126,7 @@ def arrange(
     for value in range(n_values):
         order[value] = value
         if rules.criterion == VARIANCE:
-            offset = work.cells[value, 1] / work.sizes[value] - work.sums[ALL, 1] / node.rows
+            offset = work.cells[value, TOTAL] / work.sizes[value] - work.sums[ALL, TOTAL] / node.rows
             positions[value] = np.floor(offset / math.sqrt(node.impurity) * MEAN_STEPS + 0.5)
         elif rules.n_classes > 2 and n_values <= FEW_VALUES:
             positions[value] = 1 - (((layout + 1) >> value) & 1)
@@ -164,6 +166,8 @@ def score_cuts(
                 sums[RIGHT, live] = sums[ALL, live] - sums[LEFT, live]
             step = place + 1 - (layout if numeric else 0)
             large = min(left_rows, node.rows - left_rows) >= rules.min_rows
+            if rules.min_records:
+                large &= min(sums[LEFT, RECORDS], sums[RIGHT, RECORDS]) >= rules.min_records
             if step < 1 or positions[place] == positions[place + 1] or not large:
                 continue
             left_size, left_cost = size_and_cost(rules.criterion, sums, LEFT, node.n_live)
@@ -192,22 +196,27 @@ def score_cuts(
 
 
 @compilable
-def credit_beyond_chance(rules: Rules, node: NodeFacts, work: Scratch, n_values: int) -> float:
-    """The part of a many-valued column's gain that counts; see queries/score.py."""
-    first = 1 if rules.criterion == VARIANCE else 0
-    between = whole = 0.0
-    for live in range(first, node.n_live):
-        whole += work.sums[ALL, live] ** 2 / node.rows
+def signal_share(rules: Rules, node: NodeFacts, work: Scratch, n_values: int) -> float:
+    """The share of the differences between a column's values that is not chance; see queries/chance.py."""
+    regression = rules.criterion == VARIANCE
+    whole = by_value = own = 0.0
+    for live in range(TOTAL if regression else 0, TOTAL + 1 if regression else node.n_live):
+        mean = work.sums[ALL, live] / node.rows
+        whole += mean * work.sums[ALL, live]
         for value in range(n_values):
-            between += work.cells[value, live] ** 2 / work.sizes[value]
-    spread = node.impurity * node.rows if rules.criterion == VARIANCE else node.rows - whole
-    informative = spread / node.half_range**2 if rules.criterion == VARIANCE else spread
-    share = (n_values - 1) / max(node.rows - 1, 1.0)
-    chance = rules.clumping * (
-        share + 2 * math.sqrt(SURPRISE * share / informative) + 2 * SURPRISE / informative
-    )
-    explained = (between - whole) / spread
-    return (explained - chance) / (1 - chance) / explained if chance < min(explained, 1.0) else 0.0
+            value_mean = work.cells[value, live] / work.sizes[value]
+            by_value += value_mean * work.cells[value, live]
+            own += mean * (mean - 2 * value_mean)
+    for value in range(n_values):
+        own += work.cells[value, SQUARES] / work.sizes[value] if regression else 1.0
+    explained = by_value - whole
+    spread = max((work.sums[ALL, SQUARES] if regression else node.rows) - whole, 0.0)
+    thinness = min(rules.design_effect * (n_values - 1) / max(node.rows - 1, 1.0), 1.0)
+    deviation = rules.design_effect * math.sqrt(2 * (n_values - 1) * (1 - thinness)) * spread / node.rows
+    chance = thinness * own / n_values * node.rows + CHANCE_MARGIN * deviation
+    if thinness >= 1 or explained <= max(chance, 0.0):
+        return 0.0
+    return 1 - max(chance, 0.0) / explained
 
 
 @compilable

@@ -1,27 +1,37 @@
-"""From a table to finished trees: growing, then the pruning that the options ask for, and held-out scores."""
+"""From a table to finished trees: growing, then the pruning that the options ask for, then smoothing."""
 
 from __future__ import annotations
 
-import functools
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from id3sql.growing import pruning
+from id3sql.growing import pruning, smoothing
 from id3sql.growing.frontier import Recipe
 from id3sql.growing.levels import grow_trees
-from id3sql.growing.rules import rules_for
+from id3sql.growing.rules import Rules, rules_for
 from id3sql.growing.sampling import Sample
 from id3sql.growing.strength import prune_by_cost, pruning_folds
 from id3sql.growing.subspace import Subspaces, one_stratum
 from id3sql.growing.table import TrainingTable
-from id3sql.model.metrics import Tally, merge_tallies
 from id3sql.model.nodes import Nodes
-from id3sql.model.prediction import Predictor
 from id3sql.options import Options
-from id3sql.tables.coding import Rows
+
+# Fewer rows than this can hardly pay for any split, and are more often a textbook's than a sample.
+TEXTBOOK_BELOW_ROWS = 100
+# Unless told otherwise, a forest's tree has at most this many leaves, and fewer with over this many classes.
+_MOST_LEAVES = 40_000
+_MOST_CLASSES_IN_FULL = 25
+# The mean and variance of one or two rows would give their labels away.
+_LEAST_ROWS_IN_A_MEAN = 3
+_CLEAR_MARGIN = 5.0  # In nats: how clearly a split must change the rates to outlive error-based pruning.
+_PRUNING_WORDS = {
+    "none": "none",
+    "mdl": "by description length",
+    "error": "error-based",
+    "error-and-rates": "error-based, keeping the splits that clearly change the rates",
+}
 
 
 @dataclass(frozen=True)
@@ -32,29 +42,31 @@ class Learned:
     leaves_grown: int
 
 
-def pruning_method(options: Options, forest: bool = False) -> str:
+def pruning_method(table: TrainingTable, options: Options, forest: bool = False) -> str:
     """One of the option's values, or "error-and-rates", which is C4.5's default."""
     if options.prune is not None:
         return options.prune
     if options.validation is not None:
         return "cost-complexity"
-    if (
-        options.algorithm == "cart"
-        and not forest
-        and options.max_depth is None
-        and options.max_leaves is None
-    ):
+    if forest:
+        return "none"
+    if options.regression:
+        return "cost-complexity" if options.max_depth is None and options.max_leaves is None else "none"
+    if table.n_observations < TEXTBOOK_BELOW_ROWS:
+        return "error-and-rates" if options.algorithm == "c45" else "none"
+    if table.grouped:  # Counts cannot show how alike a group's rows are, and folds can.
         return "cost-complexity"
-    return "error-and-rates" if options.algorithm == "c45" and not forest else "none"
+    return "error-and-rates" if options.algorithm == "c45" else "mdl"
 
 
 def recipe_for(
     table: TrainingTable, options: Options, samples: Sequence[Sample], subspaces: Subspaces | None = None
 ) -> Recipe:
-    coding = table.coding
+    coding, forest = table.coding, samples[0].bootstrap is not None
     # A bootstrap's weights have a mean square of 2.
-    clumping = coding.clumping * (1 if samples[0].bootstrap is None else 2)
-    rules = rules_for(options, coding.n_classes, clumping, table.class_clumping)
+    rules = rules_for(
+        options, coding.n_classes, len(coding.features), table.design_effect * (2 if forest else 1)
+    )
     subspaces = subspaces or one_stratum(len(samples), len(coding.features))
     return Recipe(coding.features, rules, table.class_weights, samples, subspaces)
 
@@ -64,53 +76,52 @@ def learn(
 ) -> list[Learned]:
     """A tree for each sample. All of them share their scans, with any that are grown only to prune them."""
     forest = samples[0].bootstrap is not None
-    method = pruning_method(options, forest)
+    method = pruning_method(table, options, forest)
     inner = pruning_folds(table, options) if method == "cost-complexity" and not forest else []
-    probes = [Sample((*sample.without, fold)) for sample in samples for fold in inner]
+    probes = [replace(sample, without=(*sample.without, fold)) for sample in samples for fold in inner]
     recipe = recipe_for(table, options, [*samples, *probes], subspaces)
+    rules = recipe.rules._replace(stops_early=method == "mdl")
+    recipe = replace(recipe, rules=_with_forest_limits(rules, table, options) if forest else rules)
     grown, splits_by = grow_trees(table, recipe, options.strategy)
-    trees, weights = grown[: len(samples)], table.class_weights
+    leaves_grown, weights = [tree.n_leaves for tree in grown], table.class_weights
     if method == "cost-complexity":
         table.progress.show("pruning")
         trees, described = prune_by_cost(table, options, recipe, grown, len(inner))
-    elif method == "none":
-        described = "none"
     else:
-        keep_rates = method == "error-and-rates"
-        tries = len(recipe.features) * np.array(
-            [1 if each.categorical else each.n_codes for each in recipe.features]
-        )
-        kept = [
-            pruning.significant_splits(tree, tries, recipe.rules.clumping) if keep_rates else None
-            for tree in trees
-        ]
-        trees = [pruning.prune_by_errors(tree, weights, each) for tree, each in zip(trees, kept, strict=True)]
-        described = "error-based" + (
-            ", keeping the splits that clearly change the rates" if keep_rates else ""
-        )
+        trees, described = [_pruned(tree, recipe, method) for tree in grown], _PRUNING_WORDS[method]
     if options.max_leaves is not None:
         trees = [pruning.best_of_size(tree, weights, options.max_leaves) for tree in trees]
         to_size = f"to the best {options.max_leaves:,} leaves at most"
         described = to_size if method == "none" else f"{described}, then {to_size}"
+    if forest:
+        trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
+    else:
+        trees = [smoothing.with_values(tree, recipe.features, weights, table.design_effect) for tree in trees]
     return [
-        Learned(tree, counts, described, whole.n_leaves)
-        for tree, counts, whole in zip(trees, splits_by, grown, strict=False)
+        Learned(tree, counts, described, n_leaves)
+        for tree, counts, n_leaves in zip(trees, splits_by, leaves_grown, strict=False)
     ]
 
 
-def held_out_tallies(table: TrainingTable, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[Tally]:
-    """How each tree does on the rows that its sample holds out."""
-    coding = table.coding
-    predictors = [Predictor(coding.features, [tree], table.class_weights, on_codes=True) for tree in trees]
-    score = functools.partial(_tally_held_out, predictors, samples)
-    return table.engine.reduce(table.rows.map(score), merge_tallies)
+def _pruned(tree: Nodes, recipe: Recipe, method: str) -> Nodes:
+    if method == "none":
+        return tree
+    if method == "mdl":
+        return tree.subtree(splits=pruning.splits_that_pay(tree, recipe.features, recipe.rules))
+    paying = (
+        None
+        if method == "error"
+        else pruning.splits_that_pay(tree, recipe.features, recipe.rules, _CLEAR_MARGIN)
+    )
+    return pruning.prune_by_errors(tree, recipe.class_weights / recipe.rules.design_effect, also_keep=paying)
 
 
-def _tally_held_out(
-    predictors: Sequence[Predictor], samples: Sequence[Sample], blocks: Iterable[Rows]
-) -> Iterator[list[Tally]]:
-    tallies = [Tally(len(each.class_weights)) for each in predictors]
-    for block in blocks:
-        for predictor, sample, tally in zip(predictors, samples, tallies, strict=True):
-            predictor.tally(block.take(sample.held_out(block)), tally)
-    yield tallies
+def _with_forest_limits(rules: Rules, table: TrainingTable, options: Options) -> Rules:
+    """The defaults that keep a forest small and its rows private. `min_samples_leaf` replaces both."""
+    if options.min_samples_leaf is not None:
+        return rules
+    most = int(_MOST_LEAVES * min(1, _MOST_CLASSES_IN_FULL / max(rules.n_classes, 1)))
+    is_shallow = not rules.multiway and rules.max_depth <= math.log2(most)
+    if not is_shallow and table.coding.total_weight > most:
+        rules = rules._replace(leaf_budget=max(most, min(options.max_leaves or 0, rules.leaf_budget)))
+    return rules._replace(min_records=_LEAST_ROWS_IN_A_MEAN) if options.regression else rules

@@ -77,6 +77,7 @@ def _roots(table: TrainingTable, recipe: Recipe) -> tuple[Nodes, OpenNodes]:
     links[:, link.TREE] = np.arange(len(links))
     links[:, link.KEY] = [next_key((sample.bootstrap or 0) % (2**31 - 1)) for sample in recipe.samples]
     links[:, link.N_RECORDS] = min(table.n_records, 2**31 - 1)
+    links[:, link.BUDGET] = recipe.rules.leaf_budget
     nodes = link.finish(link.new_draft(links, recipe.rules, 0), recipe.features, recipe.rules)
     return nodes, OpenNodes(np.arange(len(links)), links)
 

@@ -1,9 +1,9 @@
-"""Scoring a forest on the rows that each tree's bootstrap left out."""
+"""Scoring a forest on the rows that each tree's bootstrap left out, or else on later rows."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from id3sql.model.metrics import Tally, merge_tallies
 from id3sql.model.nodes import LEAF
 from id3sql.model.prediction import Predictor, decide
 from id3sql.tables.coding import Rows, join_rows
-from id3sql.tables.hashing import scramble
+from id3sql.tables.hashing import hash_codes, scramble
 
 _DONORS = 4096
+_MOST_SCORES = 2_000_000  # Held at once, as rows times classes.
 
 
 def curve_sizes(n_trees: int) -> list[int]:
@@ -31,84 +32,104 @@ def out_of_bag_tallies(
     sizes: Sequence[int],
     whole: Sequence[int],
 ) -> dict[int, Tally]:
-    """By the number of trees. Only the tallies of the `whole` sizes have every measure."""
+    """By the number of trees. Only the tallies of the `whole` sizes have an AUC."""
     score = functools.partial(_tally, predictor, samples, sizes, whole)
     return dict(zip(sizes, table.engine.reduce(table.rows.map(score), merge_tallies), strict=True))
 
 
 def permutation_importances(
-    table: TrainingTable, predictor: Predictor, samples: Sequence[Sample]
+    table: TrainingTable, predictor: Predictor, samples: Sequence[Sample], scoring: str
 ) -> np.ndarray:
-    """Breiman's measure. A row takes the shuffled value from a donor row that its key picks, since a true
-    permutation would depend on the partitioning."""
-    donors = table.engine.reduce(table.rows.map(_lowest_of_each), _lowest_keys)
-    shuffle = functools.partial(_shuffled_losses, predictor, samples, donors.codes)
-    losses = table.engine.reduce(table.rows.map(shuffle), sum)
-    tested = losses[losses[:, -1] > 0]
-    return (tested[:, :-1] / tested[:, -1:]).sum(axis=0) / max(len(tested), 1)
+    """By how much the forest's loss rises when each feature is shuffled.
+
+    A row takes the shuffled value from a donor row that its key picks, since a true permutation would depend
+    on the partitioning.
+    """
+    donors = table.engine.reduce(table.rows.map(_donors_of_each), _donors)
+    columns = predictor.router.columns
+    used = np.unique(columns[columns != LEAF]).tolist()
+    shuffle = functools.partial(_tally_shuffled, predictor, samples, used, donors.codes, scoring == "auc")
+    tallies = table.engine.reduce(table.rows.map(shuffle), merge_tallies)
+    rises = np.zeros(len(table.coding.features))
+    if tallies[0].n_rows:
+        unshuffled, *losses = (
+            each.evaluation(table.coding.label.values, "").loss(scoring) for each in tallies
+        )
+        rises[used] = np.nan_to_num(np.array(losses) - unshuffled)
+    return rises
 
 
 def _tally(
     predictor: Predictor,
     samples: Sequence[Sample],
     sizes: Sequence[int],
-    whole: Sequence[int],
+    whole: Container[int],
     blocks: Iterable[Rows],
 ) -> Iterator[list[Tally]]:
-    tallies = {size: Tally(len(predictor.class_weights), score_only=size not in whole) for size in sizes}
-    for block in blocks:
-        totals, votes = np.zeros((block.size, predictor.values.shape[1])), np.zeros(block.size)
-        for size, (sample, root) in enumerate(zip(samples, predictor.roots, strict=True), start=1):
-            out = sample.held_out(block)
-            values = predictor.tree_values(block.codes.take(out, axis=0), root)
-            for column in range(totals.shape[1]):
-                totals[:, column][out] += values[:, column]
-            votes[out] += 1
-            if size in tallies:
-                voted = np.flatnonzero(votes > 0)
-                scores = totals.take(voted, axis=0) / votes.take(voted)[:, None]
-                weight = None if block.weight is None else block.weight[voted]
-                tallies[size].add(
-                    block.target.take(voted), weight, scores, decide(scores, predictor.class_weights)
-                )
-                tallies[size].n_left_out += block.size - len(voted)
+    tallies = {size: Tally(len(predictor.class_weights), with_auc=size in whole) for size in sizes}
+    for block in _in_slices(predictor, blocks):
+        _vote(predictor, [sample.test_rows(block) for sample in samples], block, tallies)
+        if samples[0].period is not None:  # The earlier rows were never meant to be scored.
+            for tally in tallies.values():
+                tally.n_left_out = 0
     yield list(tallies.values())
 
 
-def _lowest_keys(blocks: Iterable[Rows]) -> Rows:
-    rows = join_rows(list(blocks))
-    assert rows.key is not None
-    return rows.take(np.argsort(rows.key)[:_DONORS])
+def _tally_shuffled(
+    predictor: Predictor,
+    samples: Sequence[Sample],
+    features: Sequence[int],
+    donors: np.ndarray,
+    with_auc: bool,
+    blocks: Iterable[Rows],
+) -> Iterator[list[Tally]]:
+    """A tally of the rows as they are, then one with each of `features` shuffled."""
+    tallies = [Tally(len(predictor.class_weights), with_auc) for _ in range(1 + len(features))]
+    for block in _in_slices(predictor, blocks):
+        tested = [sample.test_rows(block) for sample in samples]
+        _vote(predictor, tested, block, {len(samples): tallies[0]})
+        given = donors.take((_row_draws(block, 1) % np.uint64(len(donors))).astype(np.int64), axis=0)
+        shuffled = block._replace(codes=block.codes.copy())
+        for feature, tally in zip(features, tallies[1:], strict=True):
+            shuffled.codes[:, feature] = given[:, feature]
+            _vote(predictor, tested, shuffled, {len(samples): tally})
+            shuffled.codes[:, feature] = block.codes[:, feature]
+    yield tallies
 
 
-def _lowest_of_each(blocks: Iterable[Rows]) -> Iterator[Rows]:
-    return (_lowest_keys([block]) for block in blocks)
+def _vote(predictor: Predictor, tested: Sequence[np.ndarray], block: Rows, tallies: dict[int, Tally]) -> None:
+    """Score each row by the trees that it tests. `tallies` are by the number of trees to stop at."""
+    totals, votes = np.zeros((block.size, predictor.n_outputs)), np.zeros(block.size)
+    for size, (rows, root) in enumerate(zip(tested, predictor.roots, strict=True), start=1):
+        values = predictor.tree_values(block.codes.take(rows, axis=0), root)
+        for column in range(totals.shape[1]):
+            totals[:, column][rows] += values[:, column]
+        votes[rows] += 1
+        if size in tallies:
+            voted = np.flatnonzero(votes > 0)
+            scores = totals.take(voted, axis=0) / votes.take(voted)[:, None]
+            scored = Rows(block.codes[:, :0], block.target, block.weight, copies=block.copies).take(voted)
+            tallies[size].add(scored, scores, decide(scores, predictor.class_weights))
+            tallies[size].n_left_out += block.n_table_rows - scored.n_table_rows
 
 
-def _shuffled_losses(
-    predictor: Predictor, samples: Sequence[Sample], donors: np.ndarray, blocks: Iterable[Rows]
-) -> Iterator[np.ndarray]:
-    """By tree: the rise in its loss for each feature, then the weight of its out-of-bag rows."""
-    losses = np.zeros((len(samples), donors.shape[1] + 1))
-    predictions = decide(predictor.values, predictor.class_weights)
-    columns = np.split(predictor.router.columns, predictor.roots[1:])
-    used = [np.unique(each[each != LEAF]) for each in columns]
-
-    def loss(rows: Rows, root: int) -> float:
-        predicted = predictions.take(predictor.router.walk(rows.codes, root, n_trees=losses.size))
-        errors = predicted != rows.target if len(predictor.class_weights) else (predicted - rows.target) ** 2
-        return float(errors.sum() if rows.weight is None else (errors * rows.weight).sum())
-
+def _in_slices(predictor: Predictor, blocks: Iterable[Rows]) -> Iterator[Rows]:
+    most = _MOST_SCORES // predictor.n_outputs
     for block in blocks:
-        for tree, (sample, root) in enumerate(zip(samples, predictor.roots, strict=True)):
-            rows = block.take(sample.held_out(block))
-            assert rows.key is not None
-            given = donors.take((scramble(rows.key, tree) % np.uint64(len(donors))).astype(np.int64), axis=0)
-            losses[tree, -1] += rows.size if rows.weight is None else rows.weight.sum()
-            before = loss(rows, root)
-            for feature in used[tree]:
-                own = rows.codes[:, feature].copy()
-                rows.codes[:, feature] = given[:, feature]
-                losses[tree, feature] += loss(rows, root) - before
-                rows.codes[:, feature] = own
-    yield losses
+        for start in range(0, block.size, most):
+            yield block if block.size <= most else block.take(np.arange(start, min(start + most, block.size)))
+
+
+def _row_draws(rows: Rows, salt: int) -> np.ndarray:
+    """The key alone would be the same for all the rows of a group."""
+    assert rows.key is not None
+    return scramble(hash_codes(rows.codes, rows.key), salt)
+
+
+def _donors(blocks: Iterable[Rows]) -> Rows:
+    rows = join_rows(list(blocks))
+    return rows.take(np.argsort(_row_draws(rows, 0))[:_DONORS])
+
+
+def _donors_of_each(blocks: Iterable[Rows]) -> Iterator[Rows]:
+    return (_donors([block]) for block in blocks)

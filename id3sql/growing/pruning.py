@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import NormalDist
 
 import numpy as np
 
-from id3sql.growing.rules import TIE, chance_chi_square
-from id3sql.model.nodes import LEAF, Nodes
+from id3sql.growing.description import leaf_costs, many_valued_saving, split_cost
+from id3sql.growing.rules import TIE, Rules
+from id3sql.growing.smoothing import prior_under, probabilities
+from id3sql.model.nodes import LEAF, N_VALUES, SIGNAL_SHARE, Nodes
+from id3sql.tables.bins import Feature
 
 _CONFIDENCE = 0.25
 _STRENGTH_RATIO = 1.25
@@ -17,6 +20,7 @@ _MOST_STRENGTHS = 80
 _EXACT_UP_TO_LEAVES = 3000
 # A leaf is judged as if it also had this many average rows, so that a tiny one is not taken at its word.
 _PRIOR_ROWS = 2
+_DIRICHLET_ROWS = 1.0  # The weight of the prior under which a leaf's labels are described.
 
 
 def prune_by_errors(tree: Nodes, class_weights: np.ndarray, also_keep: np.ndarray | None = None) -> Nodes:
@@ -32,20 +36,34 @@ def prune_by_errors(tree: Nodes, class_weights: np.ndarray, also_keep: np.ndarra
     return tree.subtree(splits=splits if also_keep is None else splits | also_keep)
 
 
-def significant_splits(tree: Nodes, tries: np.ndarray, clumping: float) -> np.ndarray:
-    """The splits that, with the best of those below them, change the rates more than chance would.
+def splits_that_pay(
+    tree: Nodes, features: Sequence[Feature], rules: Rules, margin: float = 0.0
+) -> np.ndarray:
+    """The splits of the subtree that describes itself and the labels most briefly (MDL).
 
-    `tries` has for each feature the number of splits that one on it was chosen from.
+    A split is charged `margin` more nats, unless it pays by its signal share, which has a margin already.
     """
-    own = _log_likelihoods(tree.stats)
-    freedom = np.maximum(tree.n_children - 1, 0) * (np.count_nonzero(tree.stats, axis=1) - 1)
-    charge = clumping * chance_chi_square(freedom, tries[tree.feature]) / 2
-    best, splits = own.copy(), np.zeros(len(tree), bool)
+    counts, parents, splits = tree.stats / rules.design_effect, tree.parents(), tree.feature != LEAF
+    expected = probabilities(tree, features, rules.design_effect)
+    costs = leaf_costs(counts, _DIRICHLET_ROWS * prior_under(expected, np.maximum(parents, 0)))
+
+    def drop(amounts: np.ndarray) -> np.ndarray:
+        """By how much each split's children have less than it has."""
+        return (amounts - np.bincount(parents[1:], amounts[1:], len(tree)))[splits]
+
+    categorical = np.array([feature.categorical for feature in features])[tree.feature[splits]]
+    facts, savings = tree.split_facts[splits], np.zeros(len(tree))
+    gains = -drop(_log_likelihoods(counts))
+    # A node's rate is known to its children for nothing, so that a rare class's one row would pay for any
+    # split. Hence a split saves no more than it gains over chance, which is half a nat for each new branch.
+    saved = np.minimum(drop(costs), gains - (tree.n_children[splits] - 1) / 2)
+    saved -= split_cost(rules, categorical, facts[:, N_VALUES]) + margin
+    as_random_effects = many_valued_saving(rules, gains, facts[:, SIGNAL_SHARE])
+    savings[splits] = np.where(facts[:, SIGNAL_SHARE] > 0, np.maximum(saved, as_random_effects), saved)
     for level, below in tree.levels_upwards():
-        nodes, likelihood = tree.sum_children(level, best[below])
-        splits[nodes] = likelihood - charge[nodes] > own[nodes]
-        best[nodes] = np.maximum(own[nodes], likelihood - charge[nodes])
-    return splits
+        nodes, saved_below = tree.sum_children(level, np.maximum(savings[below], 0))
+        savings[nodes] += saved_below
+    return savings > TIE
 
 
 def strengths_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:

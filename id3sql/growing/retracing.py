@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from id3sql.errors import Id3SqlError
 from id3sql.fitting import open_training_table
-from id3sql.growing.draft import N_LINKS
+from id3sql.growing.draft import N_LINKS, PARENT_FEATURE, PARENT_SHARE, SHARE_STEP
 from id3sql.growing.feeding import Answer, run_statement
 from id3sql.growing.frontier import Frontier, OpenNodes, Recipe
 from id3sql.growing.learning import recipe_for
@@ -22,29 +23,37 @@ from id3sql.queries.dialects import Cte, Statement
 from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import winner_ctes
 from id3sql.tables.bins import Feature
+from id3sql.tables.coding import Coding
 
 
-def retrace(model: TreeModel, data: Any, places: Sequence[int]) -> dict[int, Answer]:
+def retrace(model: TreeModel, data: Any, places: Sequence[int]) -> tuple[dict[int, Answer], list[Feature]]:
     """By node, the step's row for each value of each feature in each layout; queries/score.py has the terms.
 
     `places` ascend. The rows are in the order of feature, layout and step, and a NULL has become 0.
+    With them come the features, including the values that the model omits.
     """
-    options = replace(model.options, features=tuple(each.name for each in model.features), class_weight=None)
+    names = tuple(each.name for each in model.features)
+    options = replace(model.options, features=names, class_weight=None, group=None, time=None)
     answers: dict[int, Answer] = {}
-    with open_training_table(data, model.label.name, options, defaults=model.file_defaults) as table:
-        _adopt_features(table, model)
+    recode = functools.partial(_models_coding, model)
+    with open_training_table(
+        data, model.label.name, options, defaults=model.file_defaults, recode=recode
+    ) as table:
         table.encode(keyed=False)
         recipe = replace(recipe_for(table, options, [Sample()]), class_weights=model.class_weights)
         depths = np.array([len(model.path(place)) for place in places])
         for depth in np.unique(depths):  # A row is in one open node at a time.
             answers |= _level(table, recipe, model, np.array(places)[depths == depth])
-    return answers
+    return answers, table.coding.features
 
 
 def _level(table: TrainingTable, recipe: Recipe, model: TreeModel, places: np.ndarray) -> dict[int, Answer]:
     # Ids are breadth first, so cutting the tree off at the first open node keeps them.
     above = model.nodes.subtree(splits=np.arange(len(model.nodes)) < places[0])
-    frontier = Frontier(recipe, above, OpenNodes(places, np.zeros((len(places), N_LINKS), np.int32)))
+    links = np.zeros((len(places), N_LINKS), np.int32)
+    features, shares = zip(*map(model.nodes.parent_split, places), strict=True)
+    links[:, PARENT_FEATURE], links[:, PARENT_SHARE] = features, np.array(shares) / SHARE_STEP
+    frontier = Frontier(recipe, above, OpenNodes(places, links))
     centres = model.nodes.values[places, 0]
     answer = run_statement(table, frontier, centres, _statement, "show the work")
     order = np.lexsort([answer[name] for name in ("step", "layout", "feature")])
@@ -78,24 +87,26 @@ def _statement(spec: Scoring, melt: list[Cte]) -> Statement:
     return Statement(winner_ctes(spec, melt), f"SELECT {', '.join(columns)}\nFROM winners")
 
 
-def _adopt_features(table: TrainingTable, model: TreeModel) -> None:
+def _models_coding(model: TreeModel, coding: Coding) -> Coding:
     """Encode by the model's own bins and column order, since this table may list its columns differently."""
-    coding = table.coding
     if coding.n_rows != model.summary.n_rows:
         raise _other_table(f"it has {coding.n_rows:,} labelled rows, not {model.summary.n_rows:,}")
     here = {each.name: (each, place) for each, place in zip(coding.features, coding.places, strict=True)}
     for known, found in [
-        (model.label, coding.label),
+        (model.label, replace(coding.label, has_missing=model.label.has_missing)),
         *((each, here[each.name][0]) for each in model.features),
     ]:
-        if not _same_values(known, found):
+        if known.has_missing != found.has_missing or not _same_values(known, found):
             raise _other_table(f"column {known.name!r} has other values")
     places = [here[each.name][1] for each in model.features]
-    table.coding = replace(coding, features=model.features, places=places)
+    features = [here[each.name][0] if each.n_omitted else each for each in model.features]
+    return replace(coding, features=features, places=places, design_effect=model.summary.design_effect)
 
 
 def _same_values(known: Feature, found: Feature) -> bool:
-    if (known.values, known.exact, known.has_missing) != (found.values, found.exact, found.has_missing):
+    if known.n_omitted:
+        found = found.without_values()
+    if (known.values, known.exact, known.n_omitted) != (found.values, found.exact, found.n_omitted):
         return False
     return known.categorical or not known.exact or np.array_equal(known.edges, found.edges)
 

@@ -2,79 +2,74 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from id3sql.compiling import compilable
 from id3sql.options import CHOICES, Options
+from id3sql.tables.bins import Feature
 
 CRITERIA = CHOICES["criterion"]
 ENTROPY, GINI, VARIANCE = range(3)
 TIE = 1e-9  # Scores this close, relative to the node's impurity, are equal.
-MANY_VALUES = 64  # A column with more categories is charged for what chance would explain.
-SURPRISE = 5.0  # Chance is taken to be what is exceeded with probability exp(-SURPRISE), at most.
 FEW_VALUES = 8  # Up to this many values, CART tries every pair of sets when there are many classes.
 MEAN_STEPS = 1e9  # Category means are ordered in this many steps to the standard deviation.
-_UNLIMITED = 2**31 - 1
+UNLIMITED = 2**31 - 1
+# A column's gain is charged for chance from the first number of categories on, and in full from the second.
+_TEXTBOOK_VALUES, _MANY_VALUES = 10, 20
+CHANCE_MARGIN = 2.0  # Chance is taken to explain its mean plus this many standard deviations.
 
 
 class Rules(NamedTuple):
     criterion: int
     multiway: bool
     gain_ratio: bool
-    chance_floor: bool  # ID3's stop when no min_gain is given.
     min_gain: float
     min_rows: float
     max_depth: int
     max_branches: int
     n_classes: int  # 0 for regression.
-    # By how much uneven weights raise what chance explains: row weights, then class weights as well.
-    clumping: float = 1.0
-    steered_clumping: float = 1.0
+    n_features: int
+    # How many times the variance of independent rows these rows have, through uneven weights or repeats.
+    design_effect: float = 1.0
+    stops_early: bool = False  # Whether a branch ends once its splits cease to pay; see stopping.py.
+    leaf_budget: int = UNLIMITED  # The most leaves that a tree grows; see stopping.py.
+    min_records: int = 0  # For regression: the fewest distinct rows in a branch, whatever they weigh.
 
 
-def rules_for(options: Options, n_classes: int, clumping: float = 1.0, class_clumping: float = 1.0) -> Rules:
+def rules_for(options: Options, n_classes: int, n_features: int, design_effect: float) -> Rules:
     min_leaf = options.min_samples_leaf or (2 if options.algorithm == "c45" else 1)
-    max_leaves = min(options.max_leaves or _UNLIMITED, _UNLIMITED)
+    max_leaves = min(options.max_leaves or UNLIMITED, UNLIMITED)
     return Rules(
         criterion=CRITERIA.index(options.criterion),
         multiway=options.algorithm != "cart",
         gain_ratio=options.algorithm == "c45",
-        chance_floor=options.algorithm == "id3" and options.min_gain is None,
         min_gain=options.min_gain or 0.0,
         min_rows=float(min_leaf) if min_leaf > 1 else 0.0,  # Any row makes a leaf, however light.
-        max_depth=min(_UNLIMITED if options.max_depth is None else options.max_depth, max_leaves - 1),
+        max_depth=min(UNLIMITED if options.max_depth is None else options.max_depth, max_leaves - 1),
         max_branches=max_leaves,
         n_classes=n_classes,
-        clumping=clumping,
-        steered_clumping=clumping * class_clumping,
+        n_features=n_features,
+        design_effect=float(design_effect),
     )
 
 
-@compilable
-def may_split(rules: Rules, depth: int, rows: float, pure: bool) -> bool:
-    return not pure and depth < rules.max_depth and rows >= 2 * rules.min_rows
+def chance_charge(feature: Feature) -> float:
+    """How much of the gain that chance explains is taken off a column's: from 0, none, to 1, all."""
+    n_categories = feature.n_codes - 1 if feature.categorical else 0
+    return min(max((n_categories - _TEXTBOOK_VALUES) / (_MANY_VALUES - _TEXTBOOK_VALUES), 0.0), 1.0)
+
+
+def has_many_valued(features: Sequence[Feature]) -> bool:
+    return any(map(chance_charge, features))
 
 
 @compilable
-def worth_splitting(
-    rules: Rules, gain: float, impurity: float, rows: float, freedom: int, tries: int
-) -> bool:
-    """Whether a node takes its best split, which has `freedom` degrees of freedom and was one of `tries`."""
-    if gain < rules.min_gain - TIE * impurity:
-        return False
-    if not rules.chance_floor or gain >= (0.01 - TIE) * impurity:
-        return True
-    return 2 * math.log(2.0) * rows * gain > rules.steered_clumping * chance_chi_square(freedom, tries)
+def may_split(rules: Rules, depth: int, budget: int, records: int, rows: float, pure: bool) -> bool:
+    large_enough = rows >= 2 * rules.min_rows and records >= 2 * rules.min_records
+    return not pure and depth < rules.max_depth and budget >= 2 and large_enough
 
 
 @compilable
-def chance_chi_square(freedom: Any, tries: Any) -> Any:
-    """What the best of `tries` splits on noise rarely exceeds, by the Laurent-Massart bound.
-
-    On noise, twice a split's gain in nats times its rows follows the chi-square distribution.
-    """
-    surprise = SURPRISE + np.log(tries)
-    return freedom + 2 * np.sqrt(freedom * surprise) + 2 * surprise
+def worth_splitting(rules: Rules, gain: float, impurity: float, n_branches: int, budget: int) -> bool:
+    return gain >= rules.min_gain - TIE * impurity and n_branches <= budget

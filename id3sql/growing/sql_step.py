@@ -10,7 +10,8 @@ from id3sql.growing import draft as link
 from id3sql.growing.draft import Draft, new_draft, record_split
 from id3sql.growing.feeding import Answer, run_statement
 from id3sql.growing.frontier import Frontier
-from id3sql.growing.rules import may_split, worth_splitting
+from id3sql.growing.rules import Rules, chance_charge, may_split, worth_splitting
+from id3sql.growing.stopping import set_budgets
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import MEAN, ROWS, VARIANCE
 from id3sql.queries.step import choose_statement, rank_statement
@@ -36,9 +37,9 @@ def split_level(table: TrainingTable, frontier: Frontier, centres: np.ndarray) -
             () if rules.n_classes else (centres[node], values["all_lowest"][:1], values["all_highest"][:1])
         )
         pure = _write_stats(draft.stats[node : node + 1], whole[start : start + 1], *extremes)[0]
-        if not may_split(rules, roots[node, link.DEPTH], whole[start, 0], pure):
+        if not _may_split(rules, roots[node], whole[start, 0], pure):
             continue
-        branches = _branches(frontier, values, whole[start]) if values["splits"][0] else None
+        branches = _branches(frontier, values) if values["splits"][0] else None
         if branches is None:
             draft.links[node, link.ROUND] += 1
             n_tried = draft.links[node, link.ROUND] * recipe.subspaces.n_candidates
@@ -59,7 +60,11 @@ def rank_level(table: TrainingTable, frontier: Frontier, centres: np.ndarray) ->
     )
 
 
-def _branches(frontier: Frontier, values: Answer, totals: np.ndarray) -> np.ndarray | None:
+def _may_split(rules: Rules, links: np.ndarray, rows: float, pure: bool) -> bool:
+    return may_split(rules, links[link.DEPTH], links[link.BUDGET], links[link.N_RECORDS], rows, pure)
+
+
+def _branches(frontier: Frontier, values: Answer) -> np.ndarray | None:
     """The branch of each of the winner's values; None if the split is not worth making."""
     recipe, rules = frontier.recipe, frontier.recipe.rules
     categorical = recipe.features[values["feature"][0]].categorical
@@ -70,17 +75,9 @@ def _branches(frontier: Frontier, values: Answer, totals: np.ndarray) -> np.ndar
         branches = values["goes_right"].astype(np.int64)
     chosen = values["chosen"].argmax()
     impurity = next(values[name][chosen] for name in ("entropy", "gini", "variance") if name in values)
-    n_candidates = min(
-        recipe.subspaces.n_candidates,
-        recipe.subspaces.n_pool[frontier.open.links[values["node"][0], link.TREE]],
-    )
-    freedom = branches.max() * (np.count_nonzero(totals[1:]) - 1)
-    tries = n_candidates * (1 if categorical else len(branches) - 1)
-    return (
-        branches
-        if worth_splitting(rules, values["gain"][chosen], impurity, totals[0], freedom, tries)
-        else None
-    )
+    budget = frontier.open.links[values["node"][0], link.BUDGET]
+    is_worthwhile = worth_splitting(rules, values["gain"][chosen], impurity, branches.max() + 1, budget)
+    return branches if is_worthwhile else None
 
 
 def _add_children(
@@ -95,7 +92,8 @@ def _add_children(
 ) -> None:
     rules, feature = frontier.recipe.rules, values["feature"][0]
     categorical = frontier.recipe.features[feature].categorical
-    first = record_split(draft, node, feature, categorical, values["value"], branches)
+    share = values["signal_share"][0] if chance_charge(frontier.recipe.features[feature]) else 0.0
+    first = record_split(draft, node, feature, categorical, values["value"], branches, share)
     children = slice(first, draft.used[link.N_NODES])
     draft.gain[node] = values["gain"][values["chosen"].argmax()]
     order = np.argsort(branches, kind="stable")
@@ -107,11 +105,11 @@ def _add_children(
         extremes = (centre, np.minimum.reduceat(lowest, firsts), np.maximum.reduceat(highest, firsts))
     pure = _write_stats(draft.stats[children], sums, *extremes)
     draft.links[children, link.N_RECORDS] = np.minimum(
-        np.bincount(branches, values.get("records", values["n_rows"])), 2**31 - 1
+        np.bincount(branches, values.get("n_records", values["n_rows"])), 2**31 - 1
     )
-    depth = draft.links[first, link.DEPTH]
+    set_budgets(rules, draft, node, categorical)
     is_open[children] = [
-        may_split(rules, depth, rows, each) for rows, each in zip(sums[:, 0], pure, strict=True)
+        _may_split(rules, *child) for child in zip(draft.links[children], sums[:, 0], pure, strict=True)
     ]
     if categorical and rules.multiway and values["n_rows"].min() < rules.min_rows:
         draft.links[children.stop - 1, link.POOLED], is_open[children.stop - 1] = 1, False

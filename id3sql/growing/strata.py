@@ -77,7 +77,7 @@ def _dependence(table: TrainingTable, options: Options, samples: Sequence[Sample
     freedom = np.maximum((ranked["n_values"] - 1) * max(table.coding.n_classes - 1, 1), 1)
     spread = 2 / (9 * freedom)  # Wilson and Hilferty: the cube root of chi-square is nearly normal.
     scores = np.zeros((len(samples), len(recipe.features)))
-    ratio = np.round(chi2 / recipe.rules.clumping / freedom, 6)
+    ratio = np.round(chi2 / recipe.rules.design_effect / freedom, 6)
     scores[ranked["node"], ranked["feature"]] = (np.cbrt(ratio) - 1 + spread) / np.sqrt(spread)
     return scores
 

@@ -12,11 +12,11 @@ from id3sql.engines.opening import open_table
 from id3sql.errors import Id3SqlError
 from id3sql.growing import pruning
 from id3sql.growing.frontier import Recipe
-from id3sql.growing.sampling import Fold, folds, salt_for
+from id3sql.growing.sampling import Fold, even_bounds, salt_for
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import VARIANCE, Nodes, join_nodes
 from id3sql.model.routing import Router
-from id3sql.model.scanning import labelled_rows, model_hints, rows_only, sum_by_node
+from id3sql.model.scanning import labelled_rows, model_hints, rows_only, sum_by_node, weight_columns
 from id3sql.options import Options
 
 _PRUNING_FOLDS = 5
@@ -28,8 +28,9 @@ def pruning_folds(table: TrainingTable, options: Options) -> list[Fold]:
     if options.validation is not None:
         return []
     salt = salt_for("pruning", options.random_state)
-    large = table.coding.total_weight > _HOLDOUT_FROM_ROWS
-    return [Fold(salt, 0, _PRUNING_HOLDOUT)] if large else folds(_PRUNING_FOLDS, salt)
+    if table.n_observations > _HOLDOUT_FROM_ROWS and table.n_groups is None:
+        return table.folds([0, _PRUNING_HOLDOUT], salt)
+    return table.folds(even_bounds(min(_PRUNING_FOLDS, table.n_groups or _PRUNING_FOLDS)), salt)
 
 
 def prune_by_cost(
@@ -70,7 +71,7 @@ def prune_by_cost(
 
 def _row_loss(tree: Nodes) -> float:
     """The squared error of an average row at the root."""
-    return float(tree.stats[0, VARIANCE] if tree.regression else 1 - np.square(tree.values[0]).sum())
+    return float(tree.stats[0, VARIANCE] if tree.regression else 1 - np.square(tree.rates[0]).sum())
 
 
 def _best_strength(losses: np.ndarray, n_folds: int) -> int:
@@ -86,10 +87,12 @@ def _stopped_in_validation(
     coding = table.coding
     joined, roots = join_nodes(trees)
     router = Router.for_new_rows(coding.features, joined)
-    hints = model_hints(router.features, table.source.file_defaults, coding.label, [options.weight])
+    hints = model_hints(
+        router.features, table.source.file_defaults, coding.label, [options.weight, options.frequency]
+    )
     with open_table(options.validation, **hints) as (engine, source):
-        weight = options.weight if options.weight in source.names else None
-        rows = labelled_rows(engine, source, router, coding.label, weight).map(rows_only)
+        weights = weight_columns(options, source.names)
+        rows = labelled_rows(engine, source, router, coding.label, weights).map(rows_only)
         count = functools.partial(sum_by_node, router, roots, coding.n_classes, coding.target_mean, None)
         stopped = engine.reduce(rows.map(count), sum)
     if stopped is None or not stopped[:, :-1].any():

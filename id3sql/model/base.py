@@ -18,7 +18,7 @@ from id3sql.errors import Id3SqlError
 from id3sql.model.metrics import Evaluation, merge_tallies
 from id3sql.model.nodes import Nodes, importances_of
 from id3sql.model.prediction import Predictor
-from id3sql.model.scanning import labelled_rows, model_hints, tally_rows
+from id3sql.model.scanning import labelled_rows, model_hints, tally_rows, weight_columns
 from id3sql.model.scorer import Scorer, plan_outputs
 from id3sql.options import Options, check_choice
 from id3sql.tables.bins import Feature
@@ -42,8 +42,9 @@ class Summary:
     leaves_grown: int
     pruning: str
     one_leaf_reason: str = ""
-    weight_scale: float | None = None  # What fractional weights were multiplied by.
-    clumping: float = 1.0  # See `Rules`.
+    weight_scale: float | None = None  # What sampling weights were multiplied by.
+    design_effect: float = 1.0  # How many of these rows tell as much as one independent row.
+    copies: float = 1.0  # How often a join or the like had repeated the average row.
     notes: tuple[str, ...] = ()
     seconds: float | None = None
 
@@ -81,9 +82,12 @@ class Model:
         """The columns that prediction needs."""
         return {feature.name: feature.type for feature in self.predictor.router.features}
 
-    def file_hints(self, *, labelled: bool = False, weight: str | None = None) -> dict[str, Any]:
+    def file_hints(
+        self, *, labelled: bool = False, weight: str | None = None, frequency: str | None = None
+    ) -> dict[str, Any]:
         """For `open_file`, to read a file to predict or, if `labelled`, to evaluate on."""
-        label, weights = self.label if labelled else None, (weight, self.options.weight)
+        label = self.label if labelled else None
+        weights = (weight, frequency, self.options.weight, self.options.frequency)
         return model_hints(self.predictor.router.features, self.file_defaults, label, weights)
 
     @functools.cached_property
@@ -116,9 +120,9 @@ class Model:
         """`predict`, for a table with the `existing` columns that comes in Arrow batches."""
         return Scorer(self, plan_outputs(self, **options), existing)
 
-    def evaluate(self, data: Any, weight: str | None = None) -> Evaluation:
-        """Score the rows that have a label. They are weighted as in training, if they have that column."""
-        with self.open_labelled(data, weight) as (engine, rows):
+    def evaluate(self, data: Any, weight: str | None = None, frequency: str | None = None) -> Evaluation:
+        """Score the rows that have a label. They weigh as in training, if they have those columns."""
+        with self.open_labelled(data, weight, frequency) as (engine, rows, _):
             tallies = engine.reduce(rows.map(functools.partial(tally_rows, self.predictor)), merge_tallies)
         if not tallies or tallies[0].n_rows == 0:
             raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to evaluate on.")
@@ -130,11 +134,16 @@ class Model:
         return False
 
     @contextmanager
-    def open_labelled(self, data: Any, weight: str | None = None) -> Iterator[tuple[Engine, Blocks]]:
-        with open_table(data, **self.file_hints(labelled=True, weight=weight)) as (engine, source):
-            if weight is None and self.options.weight in source.names:
-                weight = self.options.weight
-            yield engine, labelled_rows(engine, source, self.predictor.router, self.label, weight)
+    def open_labelled(
+        self, data: Any, weight: str | None = None, frequency: str | None = None
+    ) -> Iterator[tuple[Engine, Blocks, dict[str, str]]]:
+        """The table's engine, its labelled rows, and by role the columns that weigh them."""
+        given = {
+            role: name for role, name in (("weight", weight), ("frequency", frequency)) if name is not None
+        }
+        with open_table(data, **self.file_hints(labelled=True, **given)) as (engine, source):
+            weights = given or weight_columns(self.options, source.names)
+            yield engine, labelled_rows(engine, source, self.predictor.router, self.label, weights), weights
 
     def to_sql(
         self, table: str = "t", dialect: str = "spark", *, expression: bool = False, **options: Any

@@ -22,7 +22,7 @@ class ForestFigures:
 
     curve: tuple[tuple[int, float], ...] = ()  # The number of trees, and the score.
     permutation: tuple[float, ...] = ()  # In the order of the features.
-    search: tuple[tuple[int, int, float], ...] = ()  # n_estimators, max_features and the score.
+    search: tuple[tuple[float, ...], ...] = ()  # n_estimators, max_features, the score and `scoring`.
 
 
 @dataclass(eq=False, repr=False)
@@ -50,7 +50,7 @@ class ForestModel(Model):
     @property
     def oob_score(self) -> float | None:
         """The accuracy, or R², out of the bag. `held_out` has the other measures."""
-        return None if self.held_out is None else self.held_out.score
+        return self.held_out.score if self.held_out and self.held_out.scope == "out-of-bag" else None
 
     @property
     def oob_curve(self) -> pd.Series:
@@ -61,7 +61,7 @@ class ForestModel(Model):
 
     @property
     def permutation_importances(self) -> pd.Series:
-        """By how much a tree's out-of-bag error rate, or squared error, rises when a feature is shuffled."""
+        """By how much the out-of-bag `scoring` worsens when a feature is shuffled."""
         if not self.figures.permutation:
             raise Id3SqlError(
                 "This forest has no permutation importances. Fit with permutation_importance=True."
@@ -73,7 +73,11 @@ class ForestModel(Model):
         """What `search_forest` tried, best first."""
         import pandas as pd
 
-        return pd.DataFrame(list(self.figures.search), columns=["n_estimators", "max_features", "oob_score"])
+        return pd.DataFrame(list(self.figures.search), columns=self.search_columns)
+
+    @property
+    def search_columns(self) -> list[str]:
+        return ["n_estimators", "max_features", "oob_score", str(self.options.scoring)]
 
     def __getattr__(self, name: str) -> Any:
         if name in ("root", "rules", "gain_query", "show_work", "to_svg", "to_dot"):

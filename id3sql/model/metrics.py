@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from id3sql.tables.coding import Rows
 from id3sql.tables.columns import to_arrow, to_numpy
 
 if TYPE_CHECKING:
@@ -23,13 +24,13 @@ _KEPT_BITS = np.uint32(0xFFFFFF00)
 
 
 class Tally:
-    def __init__(self, n_classes: int, score_only: bool = False) -> None:
-        self.n_classes, self.score_only = n_classes, score_only
+    def __init__(self, n_classes: int, with_auc: bool = True) -> None:
+        self.n_classes = n_classes
         self.centre = 0.0  # The first target seen. Sums about it keep their digits, however large y is.
         self.confusion = np.zeros((n_classes, n_classes))
         self.strangers: dict[Any, np.ndarray] = {}  # Rows of `confusion` for labels that are not classes.
         self.sums = np.zeros(5)  # The weight and the log loss; or the weight, |e|, e², y and y².
-        ranked = [] if score_only else [1] if n_classes == 2 else range(n_classes)
+        ranked = [] if not with_auc else [1] if n_classes == 2 else range(n_classes)
         # For each class: its distinct probabilities, and the weight of the other rows and its own at each.
         self.ranks: dict[int, tuple[np.ndarray, np.ndarray]]
         self.ranks = {label: (np.empty(0, np.uint32), np.empty((0, 2))) for label in ranked}
@@ -39,15 +40,14 @@ class Tally:
 
     def add(
         self,
-        target: np.ndarray,
-        weight: np.ndarray | None,
+        rows: Rows,
         scores: np.ndarray,
         predicted: np.ndarray,
         strangers: Sequence[Any] = (),
     ) -> None:
         """A target of `n_classes + i` stands for `strangers[i]`."""
-        weight = np.ones(len(target)) if weight is None else weight
-        self.n_rows += len(target)
+        target, weight = rows.target, np.ones(rows.size) if rows.weight is None else rows.weight
+        self.n_rows += rows.n_table_rows
         if not self.n_classes:
             if self.sums[0] == 0 and len(target):
                 self.centre = float(target[0])
@@ -63,8 +63,6 @@ class Tally:
             if row.any():
                 self.strangers[label] = self.strangers.get(label, 0) + row
         self.sums[0] += weight.sum()
-        if self.score_only:
-            return
         own = scores[np.arange(len(target)), target * known] * known
         self.sums[1] -= (weight * np.log(np.maximum(own, _LEAST_PROBABILITY))).sum()
         for label in self.ranks:
@@ -191,6 +189,15 @@ class Evaluation:
     def score(self) -> float:
         """Accuracy, or R²."""
         return self.r2 if self.accuracy is None else self.accuracy  # type: ignore[return-value]
+
+    def measure(self, scoring: str) -> float:
+        """One of the choices of the option `scoring`; NaN where these rows have none."""
+        figure = self.rmse and self.rmse**2 if scoring == "mse" else getattr(self, scoring)
+        return math.nan if figure is None else figure
+
+    def loss(self, scoring: str) -> float:
+        """That measure, turned so that less is better."""
+        return self.measure(scoring) * (-1 if scoring in ("accuracy", "auc", "r2") else 1)
 
     @property
     def confusion(self) -> pd.DataFrame | None:

@@ -13,8 +13,19 @@ import numpy as np
 LEAF = -1
 NONE_SEEN = -1
 ROWS, MEAN, VARIANCE = range(3)  # The columns of a regression tree's `stats`.
+# The columns of `split_facts`: the values that the feature had at the node, and for a column of many values
+# the share of the differences between them that chance does not explain.
+N_VALUES, SIGNAL_SHARE = range(2)
 
-_SPLIT_FIELDS = ("feature", "first_child", "n_children", "threshold_bits", "missing_branch", "gain")
+_SPLIT_FIELDS = (
+    "feature",
+    "first_child",
+    "n_children",
+    "threshold_bits",
+    "missing_branch",
+    "gain",
+    "split_facts",
+)
 _NODE_FIELDS = (*_SPLIT_FIELDS, "stats", "pooled", "code_start", "code_count")
 
 
@@ -32,12 +43,16 @@ class Nodes:
     missing_branch: np.ndarray  # At a threshold, where the missing cells went: 0, 1 or NONE_SEEN.
     gain: np.ndarray
     stats: np.ndarray  # The rows of each class, or ROWS, MEAN and VARIANCE.
+    split_facts: np.ndarray  # For pruning and smoothing. A forest's finished tree has no columns here.
     pooled: np.ndarray  # Whether a node is the "other" leaf of its parent's small branches.
     code_start: np.ndarray  # With code_count, the slice of `codes` that holds the categories leading here.
     code_count: np.ndarray
     codes: np.ndarray
     multiway: bool  # Whether categories split a branch per value, not into two sets.
     regression: bool
+    # A finished tree has one of these, unless it predicts its plain rates or means. See `values`.
+    stored_values: np.ndarray | None = None
+    prior_counts: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.feature)
@@ -52,8 +67,32 @@ class Nodes:
 
     @property
     def values(self) -> np.ndarray:
-        """What each node predicts: its class rates, or one column of means."""
-        return self.stats[:, MEAN : MEAN + 1] if self.regression else self.stats / self.rows[:, None]
+        """What each node predicts: its class probabilities, or one column of numbers."""
+        return self.values_at(slice(None))
+
+    def values_at(self, nodes: np.ndarray | slice) -> np.ndarray:
+        if self.stored_values is not None:
+            return self.stored_values[nodes]
+        if self.regression:
+            return self.stats[nodes, MEAN : MEAN + 1]
+        if self.prior_counts is None:
+            return self.stats[nodes] / self.rows[nodes, None]
+        return (self.stats[nodes] + self.prior_counts) / (self.rows[nodes, None] + self.prior_counts.sum())
+
+    @property
+    def rates(self) -> np.ndarray:
+        """The share of each class among a node's training rows."""
+        return self.stats / self.rows[:, None]
+
+    def parent_split(self, node: int) -> tuple[int, float]:
+        """Of a single tree: the feature that a node's parent splits on, and its signal share."""
+        parent = self.parents()[node]
+        if node == 0 or self.split_facts.shape[1] == 0:
+            return 0, 0.0
+        return int(self.feature[parent]), float(self.split_facts[parent, SIGNAL_SHARE])
+
+    def without_split_facts(self) -> Nodes:
+        return replace(self, split_facts=np.empty((len(self), 0)))
 
     def sizes(self, class_weights: np.ndarray) -> np.ndarray:
         """The rows, steered by the class weights."""
@@ -123,7 +162,8 @@ class Nodes:
         arrays["codes"] = self.codes[ranges(arrays["code_start"], arrays["code_count"])]
         arrays["code_start"] = starts(arrays["code_count"])
         arrays["first_child"] = starts(arrays["n_children"]) + 1
-        return replace(self, **arrays)
+        values = None if self.stored_values is None else self.stored_values[order]
+        return replace(self, **arrays, stored_values=values)
 
     def graft(self, grown: Sequence[tuple[np.ndarray, Nodes]]) -> Nodes:
         """For each (leaves, nodes): the first nodes are what those leaves grew into."""
@@ -139,14 +179,14 @@ class Nodes:
 
 
 def join_nodes(parts: Sequence[Nodes]) -> tuple[Nodes, np.ndarray]:
-    """All the parts' nodes in one set of arrays, and where each part starts."""
+    """All the parts' nodes in one set of arrays, and where each part starts. Smoothing is not kept."""
     sizes = np.array([len(part) for part in parts])
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in (*_NODE_FIELDS, "codes")
     }
     arrays["first_child"] += np.repeat(starts(sizes), sizes)
     arrays["code_start"] += np.repeat(starts(np.array([len(part.codes) for part in parts])), sizes)
-    return replace(parts[0], **arrays), starts(sizes)
+    return replace(parts[0], **arrays, stored_values=None, prior_counts=None), starts(sizes)
 
 
 def importances_of(trees: Sequence[Nodes], class_weights: np.ndarray, n_features: int) -> np.ndarray:

@@ -52,8 +52,12 @@ class Predictor:
         nodes, roots = join_nodes(trees)
         self.router = Router(features, nodes) if on_codes else Router.for_new_rows(features, nodes)
         self.roots: list[int] = roots.tolist()
-        self.values = np.ascontiguousarray(nodes.values)
+        self.values = np.concatenate([tree.values for tree in trees])
         self.class_weights = class_weights
+
+    @property
+    def n_outputs(self) -> int:
+        return self.values.shape[1]
 
     def scores(self, codes: np.ndarray, unseen: np.ndarray | None = None) -> np.ndarray:
         """The class probabilities, or a column of values, averaged over the trees.
@@ -89,5 +93,5 @@ class Predictor:
             tally.stop_sum += stop_sum(stops, rows.weight)
         else:
             scores = self.scores(rows.codes, unseen)
-        tally.add(rows.target, rows.weight, scores, decide(scores, self.class_weights), strangers)
+        tally.add(rows, scores, decide(scores, self.class_weights), strangers)
         tally.unseen.update(self.unseen_counts(unseen))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from id3sql.engines.base import Blocks, Engine
 from id3sql.model.metrics import Tally
 from id3sql.model.prediction import Predictor
 from id3sql.model.routing import Router
+from id3sql.options import Options
 from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
 from id3sql.tables.columns import Categories, require_columns, to_python
-from id3sql.tables.layout import Block, Layout, labelled_blocks, weight_column
+from id3sql.tables.layout import Block, Layout, labelled_blocks, role_columns
 from id3sql.tables.reading.file import FileDefaults
 
 
@@ -39,11 +40,22 @@ def model_hints(
     return hints if label is None else {**hints, "label": label.name, "used": list(filter(None, weights))}
 
 
-def labelled_rows(engine: Engine, source: Any, router: Router, label: Feature, weight: str | None) -> Blocks:
+def weight_columns(options: Options, names: Sequence[str]) -> dict[str, str]:
+    """The fit's weight and frequency columns, by role, as far as a table with these names has them."""
+    return {
+        role: name
+        for role, name in options.role_columns.items()
+        if role in ("weight", "frequency") and name in names
+    }
+
+
+def labelled_rows(
+    engine: Engine, source: Any, router: Router, label: Feature, weights: Mapping[str, str]
+) -> Blocks:
     require_columns([feature.name for feature in router.features], source.names, "which the model splits on")
     require_columns([label.name], source.names, "the label")
     columns = tuple(feature.column for feature in router.features)
-    layout = Layout(columns, label.column, weight_column(weight, source.names, source.type_of))
+    layout = Layout(columns, label.column, role_columns(weights, source.names, source.type_of))
     blocks = engine.scan(source, layout.columns).map(functools.partial(labelled_blocks, layout))
     return blocks.map(functools.partial(_encode, router, label))
 
@@ -96,7 +108,7 @@ def _encode(router: Router, label: Feature, blocks: Iterable[Block]) -> Iterator
             classes[unknown] += np.arange(len(unknown))
             target = classes.take(target.indices)
         yield Labelled(
-            Rows(router.encode(block.features, block.n_rows), target, block.weight),
+            Rows(router.encode(block.features, block.n_rows), target, block.total_weight),
             strangers,
             block.n_unlabelled,
         )

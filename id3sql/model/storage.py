@@ -19,14 +19,15 @@ from id3sql.errors import Id3SqlError
 from id3sql.model.base import Model, Summary
 from id3sql.model.forest import ForestFigures, ForestModel
 from id3sql.model.metrics import Evaluation
-from id3sql.model.nodes import LEAF, Nodes, splits_by_feature, starts
+from id3sql.model.migrations import from_format_1
+from id3sql.model.nodes import LEAF, SIGNAL_SHARE, Nodes, splits_by_feature, starts
 from id3sql.model.stored_features import feature_content, read_feature
 from id3sql.model.tree import TreeModel
 from id3sql.options import Options
 from id3sql.tables.bins import Feature, beyond_all
 from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
 
-FORMAT, VERSION = "id3sql-model", 1
+FORMAT, VERSION = "id3sql-model", 2
 _ARRAYS = {
     "feature": np.int32,
     "n_children": np.int32,
@@ -67,6 +68,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         untouched = xxhash.xxh64_hexdigest(text.partition(b'"model": ')[2][:-2]) == document["checksum"]
         if not untouched and xxhash.xxh64_hexdigest(_canonical(document["model"])) != document["checksum"]:
             raise ValueError("its checksum does not match")
+        if document["version"] == 1:
+            return _model(from_format_1(document["model"]))
         if document["version"] != VERSION:
             raise ValueError("its version is unknown")
         return _model(document["model"])
@@ -144,6 +147,12 @@ def _tree_content(tree: Nodes, features: list[Feature]) -> dict[str, Any]:
     content = {name: getattr(tree, name).tolist() for name in _ARRAYS}
     content["pooled"] = np.flatnonzero(tree.pooled).tolist()
     stats = tree.stats.astype(np.int64) if whole else tree.stats
+    if tree.stored_values is not None:
+        content["values"] = tree.stored_values.T.tolist()
+    if tree.split_facts.size and tree.split_facts[:, SIGNAL_SHARE].any():
+        content["signal_share"] = tree.split_facts[:, SIGNAL_SHARE].tolist()
+    if tree.prior_counts is not None:
+        content["prior_counts"] = tree.prior_counts.tolist()
     return {**content, "threshold": thresholds.tolist(), "stats": stats.T.tolist()}
 
 
@@ -151,14 +160,20 @@ def _tree(content: dict[str, Any], features: list[Feature], n_classes: int, opti
     size = len(content["feature"])
     content = {**content, "pooled": np.isin(np.arange(size), content["pooled"])}
     arrays: dict[str, Any] = {name: np.array(content[name], dtype) for name, dtype in _ARRAYS.items()}
+    facts = np.zeros((size, 2 if "signal_share" in content else 0))
+    if "signal_share" in content:
+        facts[:, SIGNAL_SHARE] = content["signal_share"]
     tree = Nodes(
         **arrays,
         first_child=starts(arrays["n_children"]) + 1,
         code_start=starts(arrays["code_count"]),
         threshold_bits=np.zeros(size, np.int64),
-        stats=np.ascontiguousarray(np.array(content["stats"], np.float64).T),
+        stats=_by_node(content["stats"]),
+        split_facts=facts,
         multiway=options.algorithm != "cart",
         regression=n_classes == 0,
+        stored_values=_by_node(content["values"]) if "values" in content else None,
+        prior_counts=np.array(content["prior_counts"], np.float64) if "prior_counts" in content else None,
     )
     _check_shape(tree, features, n_classes)
     thresholds = np.array(content["threshold"], object)
@@ -170,6 +185,10 @@ def _tree(content: dict[str, Any], features: list[Feature], n_classes: int, opti
     return tree
 
 
+def _by_node(columns: list[list[float]]) -> np.ndarray:
+    return np.ascontiguousarray(np.array(columns, np.float64).T)
+
+
 def _check_shape(tree: Nodes, features: list[Feature], n_classes: int) -> None:
     """The compiled walk checks no bounds, so a file must not be able to lead it astray."""
     size, splits = len(tree), tree.feature != LEAF
@@ -178,6 +197,8 @@ def _check_shape(tree: Nodes, features: list[Feature], n_classes: int) -> None:
     sound = (
         all(len(getattr(tree, name)) == size for name in _ARRAYS if name != "codes")
         and tree.stats.shape == (size, n_classes or 3)
+        and (tree.stored_values is None or tree.stored_values.shape == (size, n_classes or 1))
+        and (tree.prior_counts is None or tree.prior_counts.shape == (n_classes,))
         and tree.n_children.sum() == size - 1
         and np.all((tree.feature >= LEAF) & (tree.feature < len(features)))
         and np.all(np.where(splits, tree.n_children >= 2, tree.n_children == 0))

@@ -146,7 +146,7 @@ class TreeModel(Model):
         return rule_words(map(self._known_condition, self.path(node)[1:]), most_values)
 
     def _learned_from(self, found: Evaluation, stops: float) -> bool:
-        scale = self.summary.weight_scale  # Training rescales fractional weights, and rounds them.
+        scale = self.summary.weight_scale  # Training rescales sampling weights, and rounds them.
         totals = [sum(row) * (scale or 1) for row in found.matrix] if self.classes else self.nodes.stats[0]
         if found.n_rows != self.summary.n_rows or len(totals) != self.nodes.stats.shape[1]:
             return False
@@ -156,15 +156,18 @@ class TreeModel(Model):
         slack = np.array([found.n_rows] * len(totals) + [10 * found.n_rows, 10]) * (1e-6 if scale else 1e-12)
         return np.allclose(here, trained, rtol=1e-7, atol=slack + 1e-8)
 
-    def sums_by_node(self, data: Any) -> np.ndarray:
-        """For a labelled table, `sum_by_node` of the rows that stop at each node, about the root's value."""
+    def sums_by_node(self, data: Any) -> tuple[np.ndarray, float]:
+        """`sum_by_node` of a labelled table's rows, about the root's value; and their design effect."""
         router, centre = self.predictor.router, self.nodes.values[0, 0]
-        with self.open_labelled(data) as (engine, rows):
+        with self.open_labelled(data) as (engine, rows, weights):
             count = functools.partial(sum_by_node, router, [0], len(self.classes), centre, None)
             sums = engine.reduce(rows.map(rows_only).map(count), sum)
         if sums is None or not sums.any():
             raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to count.")
-        return sums
+        scale = self.summary.weight_scale
+        if scale is None or "weight" in weights:  # Sampling weights have no unit, so they take training's.
+            return sums * (scale or 1), self.summary.design_effect
+        return sums, self.summary.copies
 
     def rows_reaching(self, node: int, data: Any) -> Any:
         if is_spark(data):

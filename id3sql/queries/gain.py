@@ -6,6 +6,7 @@ Only the melt and the last SELECT are its own. The counting and the arithmetic a
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +34,7 @@ _INFINITY = "CAST('inf' AS DOUBLE)"
 
 
 def gain_query(model: TreeModel, node_id: int, table: str, dialect: str) -> str:
-    spec = scoring_for(model, dialect)
+    spec = replace(scoring_for(model, dialect), parent_splits=[model.nodes.parent_split(node_id)])
     body = Statement(gain_ctes(model, spec, node_id, table), gain_table(spec)).text
     return literals.finished(f"{_heading(model, spec, node_id)}\n{body}")
 
@@ -51,7 +52,7 @@ def scoring_for(model: TreeModel, dialect: str) -> Scoring:
         )
     return Scoring(
         spoken,
-        rules_for(model.options, len(model.classes), model.summary.clumping),
+        rules_for(model.options, len(model.classes), len(model.features), model.summary.design_effect),
         model.features,
         feature_literals=[literals.text(spoken, feature.name) for feature in model.features],
         class_literals=[literals.literal(spoken, label) for label in model.label.values],
@@ -64,11 +65,10 @@ def scoring_for(model: TreeModel, dialect: str) -> Scoring:
 
 def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list[Cte]:
     """Ends in `ranked`, where the `chosen` row of each feature has its gain and its `place_in_tie`."""
-    counts = counts_cte(
-        ["label", "feature", "priority", "value"], "melted", not model.classes, bool(model.options.weight)
-    )
+    weighted = bool(model.options.weight or model.options.frequency)
+    counts = counts_cte(["label", "feature", "priority", "value"], "melted", not model.classes, weighted)
     ties = f"CASE WHEN merit >= max(merit) OVER () - {spec.tie} THEN priority END AS place_in_tie"
-    ctes = [*_edges(spec), _melted(model, spec, node_id, table), counts, *score_ctes(spec)]
+    ctes = [*_edges(spec, table), _melted(model, spec, node_id, table), counts, *score_ctes(spec)]
     ctes.append(
         Cte(
             "ranked", "Of the features that tie for the best, the earliest column wins", ["*", ties], "scored"
@@ -126,24 +126,34 @@ def _binned(spec: Scoring) -> dict[int, Feature]:
     return {
         place: each
         for place, each in enumerate(spec.features)
-        if not each.categorical
-        and len(each.edges)
-        and not (each.exact and each.edges.dtype.kind == "f" and np.isfinite(each.edges).all())
+        if not each.categorical and not _stands_for_itself(each)
     }
 
 
-def _edges(spec: Scoring) -> list[Cte]:
-    select = []
+def _stands_for_itself(feature: Feature) -> bool:
+    if feature.n_omitted:  # Floats may include an infinity, which would be taken for a missing cell.
+        return feature.type != "float" and feature.edges.dtype.kind == "f"
+    is_plain = feature.exact and feature.edges.dtype.kind == "f" and np.isfinite(feature.edges).all()
+    return len(feature.edges) == 0 or bool(is_plain)
+
+
+def _edges(spec: Scoring, table: str) -> list[Cte]:
+    dialect, select, source = spec.dialect, [], "(SELECT 1) AS one_row"
     for place, feature in _binned(spec).items():
-        edges = [
-            literals.literal(spec.dialect, to_python(edge, feature.type)) for edge in feature.edges.tolist()
-        ]
-        lines = ",\n".join(", ".join(edges[start : start + 8]) for start in range(0, len(edges), 8))
-        select.append(
-            f"{literals.comment(feature.name)}\n{spec.dialect.array.format(lines)} AS id3sql_edges{place}"
-        )
+        if feature.n_omitted:  # The model does not keep them, so they are read from the table.
+            column = SqlColumn.named(dialect, feature.name, feature.type)
+            array = f"array_sort(array_agg(DISTINCT {column.value}) FILTER (WHERE {column.present().sql}))"
+            source = literals.table_name(dialect, table)
+        else:
+            edges = [
+                literals.literal(dialect, to_python(edge, feature.type)) for edge in feature.edges.tolist()
+            ]
+            array = dialect.array.format(
+                ",\n".join(", ".join(edges[start : start + 8]) for start in range(0, len(edges), 8))
+            )
+        select.append(f"{literals.comment(feature.name)}\n{array} AS id3sql_edges{place}")
     comment = "The upper edges of the bins that training put these columns in"
-    return [Cte("id3sql_bins", comment, select, "(SELECT 1) AS one_row")] if select else []
+    return [Cte("id3sql_bins", comment, select, source)] if select else []
 
 
 def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
@@ -154,10 +164,12 @@ def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
     if not model.classes:  # Sums of squares about the node's mean lose no digits.
         centre = double(model.nodes.stats[node_id, MEAN])
         select = [f"CAST({label.value} AS DOUBLE) AS target", f"{centre} AS centre"]
-    if model.options.weight:
-        weight = literals.column_name(dialect, model.options.weight)
-        select.append(f"{_weight(dialect, weight, model.summary.weight_scale)} AS weight")
-        tests.append(f"{weight} > 0")
+    factors = []
+    for name, scale in ((model.options.weight, model.summary.weight_scale), (model.options.frequency, None)):
+        if name is not None:
+            factors.append(_weight(dialect, literals.column_name(dialect, name), scale))
+            tests.append(f"{literals.column_name(dialect, name)} > 0")
+    select += [f"{' * '.join(factors)} AS weight"] if factors else []
     values = [
         _value(columns[feature.name], feature, f"id3sql_edges{place}" if place in binned else None)
         for place, feature in enumerate(model.features)
@@ -174,7 +186,7 @@ def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
 
 
 def _weight(dialect: Dialect, column: str, scale: float | None) -> str:
-    """Fractional weights are rescaled and rounded as in `Coding`."""
+    """Sampling weights are rescaled and rounded as in `Coding`."""
     weight = f"CAST({column} AS DOUBLE)"
     if scale is None:
         return weight
@@ -187,7 +199,7 @@ def _value(column: SqlColumn, feature: Feature, edges: str | None) -> str:
     cell, may_be_nan = column.value, bool(column.is_nan)
     if edges:
         cell = column.dialect.count_below.format(array=edges, value=cell)
-    elif not feature.categorical and not len(feature.edges):
+    elif not feature.categorical and not len(feature.edges) + feature.n_omitted:
         cell = "0"  # Training saw at most one value, so all share a bin.
     elif may_be_nan:
         cell = f"CAST({cell} AS DOUBLE) + 0"  # Adding 0 turns -0.0 into 0.0.

@@ -12,10 +12,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from id3sql.growing.rules import FEW_VALUES, MEAN_STEPS, SURPRISE
+from id3sql.growing.rules import FEW_VALUES, MEAN_STEPS
+from id3sql.queries.chance import charged_gain, signal_ctes
 from id3sql.queries.dialects import Cte, double, long_sum
-from id3sql.queries.formulas import chi2_term_of, impurity_of, squares_of
-from id3sql.queries.scoring import Scoring, is_many_valued
+from id3sql.queries.formulas import chi2_term_of, impurity_of
+from id3sql.queries.scoring import Scoring
 
 RUNNING = "ROWS UNBOUNDED PRECEDING"
 
@@ -27,7 +28,7 @@ def score_ctes(spec: Scoring) -> list[Cte]:
     feature may win, its `merit`. The values after that row's `step` are those right of the cut.
     """
     ctes = [_by_value(spec), _totals(spec)]
-    for stage in (_layouts, _branches, _gains, _best_cuts, _merits):
+    for stage in (signal_ctes, _layouts, _branches, _gains, _best_cuts, _merits):
         ctes += stage(spec, ctes[-1].name)
     return ctes
 
@@ -45,7 +46,7 @@ def _by_value(spec: Scoring) -> Cte:
         ", ".join(keys),
         "sum(n) AS n_rows",
         *sums,
-        *(f"sum({name}) AS {name}" for name in spec.carried),
+        *(["sum(records) AS n_records"] if spec.counts_records else []),
     ]
     return Cte(
         "by_value", "A row for each value of each feature", select, f"{source}\nGROUP BY {', '.join(keys)}"
@@ -74,8 +75,6 @@ def _totals(spec: Scoring) -> Cte:
         select += [
             f"sum(CASE WHEN {small} THEN n_{each} ELSE 0 END) OVER f AS pool_{each}" for each in spec.sums
         ]
-    if spec.has_many_valued:
-        select.append(f"sum({squares_of(spec, 'n')}) OVER f AS value_squares")
     return Cte(
         "totals",
         "The node's totals, beside each value",
@@ -201,6 +200,8 @@ def _is_split(spec: Scoring) -> str:
     cut = "next_pos > pos AND step >= 1"
     if spec.rules.min_rows:
         cut += f" AND in_rows >= {least} AND out_rows >= {least}"
+    if spec.rules.min_records:
+        cut += f" AND least(in_records, out_records) >= {spec.rules.min_records}"
     n_large = n_branches = "n_values"
     if spec.pools:
         n_large = f"n_large + CASE WHEN pool_rows >= {least} THEN 1 ELSE 0 END"
@@ -228,28 +229,16 @@ def _best_cuts(spec: Scoring, source: str) -> list[Cte]:
 
 
 def _merits(spec: Scoring, source: str) -> list[Cte]:
-    ctes, charged = [], "gain"
-    if spec.has_many_valued:
-        ctes = _chance(spec, source)
-        beyond = "(explained - chance) / (1 - chance) / explained"
-        credit = f"CASE WHEN chance < least(explained, 1) THEN {beyond} ELSE 0 END"
-        charged, source = (
-            f"gain * CASE WHEN {spec.among(is_many_valued)} THEN\n{credit} ELSE 1 END",
-            ctes[-1].name,
-        )
+    charged = charged_gain(spec)
     if spec.rules.gain_ratio and spec.has_cuts:
         charged += f" - {spec.by_kind('log2(greatest(n_values - 1, 1)) / all_rows', '0')}"
     eligible = f"CASE WHEN chosen AND {charged} > {spec.tie}\nTHEN {charged} END"
     if not spec.rules.gain_ratio:
-        return [
-            *ctes,
-            Cte("scored", "What each feature competes with", ["*", f"{eligible} AS merit"], source),
-        ]
+        return [Cte("scored", "What each feature competes with", ["*", f"{eligible} AS merit"], source)]
     ratio = (
         f"CASE WHEN charged >= avg(charged) OVER {spec.over()} - {spec.tie}\nTHEN charged / split_info END"
     )
     return [
-        *ctes,
         Cte(
             "charges",
             "A number's gain is charged for the cuts it tried",
@@ -261,30 +250,5 @@ def _merits(spec: Scoring, source: str) -> list[Cte]:
             "Features of at least average gain compete by gain ratio",
             ["*", f"{ratio} AS merit"],
             "charges",
-        ),
-    ]
-
-
-def _chance(spec: Scoring, source: str) -> list[Cte]:
-    """Shuffled labels let k values explain (k - 1) / (rows - 1) of the Gini impurity or the variance, on
-    average, however few rows each has. Entropy has no such rule, so this share judges it too."""
-    whole = squares_of(spec, "all")
-    spread = f"nullif(greatest({'all_rows' if spec.rules.n_classes else 'all_squares'} - {whole}, 0), 0)"
-    scale = "" if spec.rules.n_classes else " / nullif(power((all_highest - all_lowest) / 2, 2), 0)"
-    shares = [
-        "*",
-        f"(value_squares - {whole}) / {spread} AS explained",
-        "(n_values - 1) / greatest(all_rows - 1, 1) AS expected",
-        f"{spread}{scale} AS informative",
-    ]
-    surprise = f"{double(SURPRISE)} / informative"
-    bound = f"expected + 2 * sqrt(expected * {surprise}) + 2 * {surprise}"
-    return [
-        Cte("shares", "How much a column's values explain, and how much they would on noise", shares, source),
-        Cte(
-            "chances",
-            "The most that chance explains",
-            ["*", f"{double(spec.rules.clumping)} * ({bound}) AS chance"],
-            "shares",
         ),
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from id3sql.growing.rules import CRITERIA, MANY_VALUES, TIE, Rules
+from id3sql.growing.rules import CRITERIA, TIE, Rules, has_many_valued
 from id3sql.queries.dialects import Dialect, double
 from id3sql.tables.bins import Feature
 
@@ -23,7 +23,9 @@ class Scoring:
     class_weights: Sequence[float]
     is_missing: str = "value = 0"
     by_node: bool = True  # Whether `counts` has a `node` column.
-    carried: Sequence[str] = ()  # Further columns of `counts` to sum by value.
+    counts_records: bool = False  # Whether `counts` has `records`, the rows without their weights.
+    # For each node, the feature that its parent split on and the signal share that it had there.
+    parent_splits: Sequence[tuple[int, float]] = ()
     partition_hint: str = ""
     all_measures: bool = False  # Add split_info, gini_gain and chi2, whatever the criterion.
     all_layouts: bool = False  # Keep the layouts that lost, to show their cuts.
@@ -35,7 +37,8 @@ class Scoring:
     @property
     def sums(self) -> list[str]:
         """The endings of the columns that add up: the rows, then the classes or the target's moments."""
-        return ["rows", *(self.class_names if self.rules.n_classes else ("total", "squares"))]
+        sums = ["rows", *(self.class_names if self.rules.n_classes else ("total", "squares"))]
+        return [*sums, "records"] if self.rules.min_records else sums
 
     @property
     def has_cuts(self) -> bool:
@@ -63,7 +66,7 @@ class Scoring:
 
     @property
     def has_many_valued(self) -> bool:
-        return any(map(is_many_valued, self.features))
+        return has_many_valued(self.features)
 
     @property
     def tie(self) -> str:
@@ -89,7 +92,3 @@ class Scoring:
 
     def by_shape(self, cut: str, branch_per_value: str) -> str:
         return self.by_kind(cut, branch_per_value) if self.rules.multiway else cut
-
-
-def is_many_valued(feature: Feature) -> bool:
-    return feature.categorical and feature.n_codes > MANY_VALUES + 1

@@ -40,9 +40,7 @@ def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int 
     )
     select = [*passed, f"{feature} AS feature", *(["place AS priority"] if drawn else []), "value"]
     keys = ["label", "node", "feature", *(["priority"] if drawn else []), "value"]
-    counts = counts_cte(
-        keys, "melted", not spec.rules.n_classes, "weight" in columns, "records" in spec.carried
-    )
+    counts = counts_cte(keys, "melted", not spec.rules.n_classes, "weight" in columns, spec.counts_records)
     if not drawn:  # Ties go to the earliest column.
         counts = Cte(counts.name, counts.comment, [*counts.select, "feature AS priority"], counts.source)
     return [
@@ -68,7 +66,7 @@ def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundl
         *(name for name in columns if name != "cells"),
         f"{dialect.each_element.format('cells')} AS cell",
     ]
-    counts = counts_cte(["cell"], "melted", not n_classes, "weight" in columns, "records" in spec.carried)
+    counts = counts_cte(["cell"], "melted", not n_classes, "weight" in columns, spec.counts_records)
     parts, divisor = [], 1
     for name, radix in (
         ("digits", n_digits),
@@ -124,10 +122,9 @@ def choose_statement(spec: Scoring, melt: list[Cte]) -> Statement:
     columns = ["node", "winner IS NOT NULL AS splits", "feature", "value", "chosen", spec.impurity, "gain"]
     columns += ["goes_right"] if spec.has_cuts else []
     columns += [f"{side}_{name}" for side in ("n", "all") for name in spec.sums]
-    columns += [
-        *spec.carried,
-        *([] if spec.rules.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]),
-    ]
+    columns += ["n_records"] if spec.counts_records and not spec.rules.min_records else []
+    columns += [] if spec.rules.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]
+    columns += ["signal_share"] if spec.has_many_valued else []
     return Statement(
         winner_ctes(spec, melt),
         f"SELECT {', '.join(columns)}\nFROM winners\n"

@@ -12,29 +12,39 @@ import pyarrow.compute as pc
 
 from id3sql.errors import Id3SqlError, source_changed
 from id3sql.limits import MAX_CATEGORIES, MAX_CLASSES
-from id3sql.options import Options
+from id3sql.options import DEFAULT_HOLDOUT, Options
 from id3sql.tables.bins import Feature, code_type, encode_columns
-from id3sql.tables.columns import NUMBER_TYPES, Categories, Column, is_missing, to_numpy
+from id3sql.tables.columns import NUMBER_TYPES, Categories, Column, to_numpy
+from id3sql.tables.hashing import hash_codes
 from id3sql.tables.layout import Block, Layout
-from id3sql.tables.profile import ColumnProfile, Profile, is_row_number
+from id3sql.tables.profile import ColumnProfile, Profile
 from id3sql.tables.thresholds import edge_values, equal_frequency_cuts
 
-_NEARLY_ALL = 0.95
 # Weights are multiples of this, so that their sums are exact in any order.
 WEIGHT_STEP = 2.0**-20
 
 
 class Rows(NamedTuple):
-    """Encoded rows. `target` is a class's index or a regression label; `key` seeds a row's draws."""
+    """Encoded rows. `target` is a class's index or a regression label; `key` seeds a row's draws.
+
+    `weight` includes `copies`, the number of the table's rows that a row stands for. `period` numbers the
+    spans of time that are held out in turn.
+    """
 
     codes: np.ndarray
     target: np.ndarray
     weight: np.ndarray | None = None
     key: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    period: np.ndarray | None = None
 
     @property
     def size(self) -> int:
         return len(self.target)
+
+    @property
+    def n_table_rows(self) -> int:
+        return self.size if self.copies is None else int(self.copies.sum())
 
     def take(self, rows: np.ndarray) -> Rows:
         return Rows(*(None if array is None else array.take(rows, axis=0) for array in self))  # type: ignore
@@ -55,9 +65,10 @@ class Coding:
     left_out: dict[str, str]
     n_rows: int
     n_unlabelled: int
-    total_weight: float
-    weight_scale: float | None  # None when the weights are whole, and so count as rows.
-    clumping: float  # How much more than unit weights these let chance explain.
+    total_weight: float  # The rows that the table stands for, since sampling weights have mean 1.
+    weight_scale: float | None  # What sampling weights are multiplied by; None if there are none.
+    design_effect: float  # Kish's, of the sampling weights.
+    period_ends: np.ndarray  # The last time of each period but the latest.
     target_mean: float
 
     @property
@@ -82,7 +93,11 @@ class Coding:
                 unknown_class = self.n_classes and target.max() >= self.n_classes
                 if unknown_class or np.any(codes.max(axis=1) >= [each.n_codes for each in self.features]):
                     raise source_changed()
-                yield Rows(np.ascontiguousarray(codes.T), target, self._weight(block.weight))
+                codes = np.ascontiguousarray(codes.T)
+                # A row without a group is kept together only with its own copies.
+                key = None if block.group is None else np.where(block.group, block.group, hash_codes(codes))
+                period = None if block.time is None else np.searchsorted(self.period_ends, block.time)
+                yield Rows(codes, target, self._weight(block), key, block.frequency, period)
 
     def _target(self, block: Block) -> np.ndarray:
         if isinstance(block.label, Categories):
@@ -90,33 +105,31 @@ class Coding:
             return classes.astype(np.int16).take(block.label.indices)
         return block.label + 0.0
 
-    def _weight(self, weight: np.ndarray | None) -> np.ndarray | None:
-        if weight is None or self.weight_scale is None:
-            return weight
-        return np.maximum(np.round(weight * self.weight_scale / WEIGHT_STEP), 1) * WEIGHT_STEP
+    def _weight(self, block: Block) -> np.ndarray | None:
+        if block.weight is not None:
+            steps = np.maximum(np.round(block.weight * self.weight_scale / WEIGHT_STEP), 1)
+            block = block._replace(weight=steps * WEIGHT_STEP)
+        return block.total_weight
 
 
-def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
+def plan_coding(layout: Layout, profile: Profile, options: Options, left_out: dict[str, str]) -> Coding:
     if profile.n_rows == 0:
         needs = [f"a value of {layout.label.name!r}"] if profile.n_unlabelled else []
-        needs += ["a weight above 0"] if layout.weight else []
+        needs += [f"a {role} above 0" for role in ("weight", "frequency") if role in layout.roles]
         reason = f" with {' and '.join(needs)}" if needs else ""
         raise Id3SqlError(f"The table has no rows{reason} to learn from.")
-    whole = profile.n_fractional == 0
-    mean_weight = float(f"{profile.weight / profile.n_rows:.9g}")  # The last digits depend on row order.
-    features, places, left_out = [], [], {}
-    for place, (column, seen) in enumerate(zip(layout.features, profile.columns, strict=True)):
-        reason = _identifier(column, seen, whole) if column.name not in (options.features or ()) else ""
-        if reason:
-            left_out[column.name] = reason
-        else:
-            features.append(_feature(column, place, profile, options.max_bins))
-            places.append(place)
+    places = [place for place, column in enumerate(layout.features) if column.name not in left_out]
+    features = [
+        _feature(layout.features[place], profile.columns[place], profile.n_rows, options.max_bins)
+        for place in places
+    ]
     if not features:
         raise Id3SqlError(
             f"There are no features: all but the label are identifiers ({', '.join(left_out)}). "
             "List a column in features to use it all the same."
         )
+    mean_weight = float(f"{profile.weight / profile.frequency:.9g}")  # The last digits depend on row order.
+    design_effect = (profile.weight_norm / mean_weight) ** 2 / profile.frequency if options.weight else 1.0
     return Coding(
         features=features,
         label=_label(layout.label, profile, options),
@@ -124,53 +137,54 @@ def plan_coding(layout: Layout, profile: Profile, options: Options) -> Coding:
         left_out=left_out,
         n_rows=profile.n_rows,
         n_unlabelled=profile.n_unlabelled,
-        total_weight=float(profile.weight if whole else profile.n_rows),
-        weight_scale=None if whole else 1 / mean_weight,
-        clumping=1.0 if whole else round((profile.weight_norm / mean_weight) ** 2 / profile.n_rows, 3),
+        total_weight=float(profile.frequency),
+        weight_scale=1 / mean_weight if options.weight else None,
+        design_effect=round(float(design_effect), 3),
+        period_ends=_period_ends(profile, options),
         target_mean=float(profile.target_sum / profile.weight),
     )
 
 
-def _identifier(column: Column, seen: ColumnProfile, whole_weights: bool) -> str:
-    """Why a column is an identifier, or nothing."""
-    if column.type != "text" and not is_row_number(column):
-        return ""
-    values = seen.distinct.values()
-    if values is None:
-        return f"an identifier: over {MAX_CATEGORIES:,} distinct values"
-    if column.type == "text":
-        rows = seen.weight_present if whole_weights else seen.n_present
-        return "an identifier: nearly all values differ" if len(values) >= max(11, _NEARLY_ALL * rows) else ""
-    return "an identifier: it numbers the rows" if len(values) >= max(2, _NEARLY_ALL * seen.n_present) else ""
-
-
-def _feature(column: Column, place: int, profile: Profile, max_bins: int) -> Feature:
-    seen = profile.columns[place]
-    values = seen.distinct.values()
-    has_missing = seen.n_present < profile.n_rows
+def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) -> Feature:
+    has_missing = seen.n_present < n_rows
     if column.categorical:
-        if values is None:
+        categories = seen.distinct.values()
+        if categories is None:
             raise Id3SqlError(
                 f"Column {column.name!r} has over {MAX_CATEGORIES:,} categories, which is the limit. "
                 "Group its values, or leave it out with exclude."
             )
-        return Feature(column.name, column.type, _sorted(values), has_missing=has_missing)
-    if values is not None and len(values) <= max_bins:
-        edges = edge_values(np.sort(to_numpy(values)), column.type, seen.largest)
-        return Feature(column.name, column.type, edges=edges, has_missing=has_missing)
-    _, weights, *sampled = profile.sample.settled()
-    cells = sampled[profile.numeric.index(place)]
-    present = ~is_missing(cells)
-    if np.all(weights == 1):  # A plain sort is several times faster.
-        distinct, counts = np.unique(cells[present] + 0, return_counts=True)
+        return Feature(column.name, column.type, _sorted(categories), has_missing=has_missing)
+    values, counts = seen.sample.in_order()
+    edges, is_sample = edge_values(values, column.type, seen.largest), not seen.sample.is_complete
+    exact = len(edges) <= max_bins and not is_sample
+    if not exact:
+        edges = equal_frequency_cuts(edges, counts[:, 0], max_bins, column.type, is_sample)
+    return Feature(column.name, column.type, edges=edges, exact=exact, has_missing=has_missing)
+
+
+def _period_ends(profile: Profile, options: Options) -> np.ndarray:
+    """Rows of one time stay in one period, so the periods are only as near their shares as ties allow."""
+    if options.time is None:
+        return np.empty(0)
+    times, counts = profile.times.in_order()
+    if options.cv is not None:
+        shares = np.arange(1, options.cv + 1) / (options.cv + 1)
     else:
-        distinct, inverse = np.unique(cells[present] + 0, return_inverse=True)
-        counts = np.bincount(inverse, weights[present])
-    counts = counts.astype(np.float32)  # Drops the noise of summing order.
-    edges = equal_frequency_cuts(
-        edge_values(distinct, column.type, seen.largest), counts, max_bins, column.type
-    )
-    return Feature(column.name, column.type, edges=edges, exact=False, has_missing=has_missing)
+        holdout = DEFAULT_HOLDOUT if options.holdout is None or options.holdout == "auto" else options.holdout
+        shares = np.array([1 - float(holdout)])
+    if len(times) <= len(shares):
+        raise Id3SqlError(
+            f"The time column {options.time!r} has {len(times)} distinct "
+            f"{'value' if len(times) == 1 else 'values'}, and holding out later rows needs {len(shares) + 1}."
+            + (" Lower cv." if len(times) > 1 else "")
+        )
+    ends: list[int] = []
+    running = np.cumsum(counts) / counts.sum()
+    for number, share in enumerate(shares):
+        first, stop = ends[-1] + 1 if ends else 0, len(times) - len(shares) + number
+        ends.append(first + int(np.abs(running[first:stop] - share).argmin()))
+    return times[ends]
 
 
 def _label(column: Column, profile: Profile, options: Options) -> Feature:
@@ -193,10 +207,15 @@ def _label(column: Column, profile: Profile, options: Options) -> Feature:
 
 
 def _is_continuous(classes: np.ndarray, profile: Profile) -> bool:
-    mostly_distinct = len(classes) > max(profile.n_rows, profile.weight) / 2
+    rows_a_class = profile.frequency / len(classes)
     if np.any(classes != np.floor(classes)):
-        return len(classes) > 20 or (mostly_distinct and len(classes) > 5)
-    return mostly_distinct and len(classes) > 20
+        return len(classes) > 20 or (rows_a_class < 2 and len(classes) > 5)
+    if len(classes) <= 20:
+        return False
+    # Classes are numbered from about 0, with few gaps. Amounts are spread out, and often round.
+    are_class_numbers = -1 <= classes.min() <= len(classes) / 10 and classes.max() < 2 * len(classes)
+    are_amounts = len(classes) > 100 or rows_a_class < 10 or not np.any(classes % 10)
+    return rows_a_class < 2 or (are_amounts and not are_class_numbers)
 
 
 def _sorted(values: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from id3sql.limits import MAX_COLUMNS, MAX_TARGET
 from id3sql.options import Options
 from id3sql.tables.columns import (
     NUMBER_TYPES,
+    TIME_TYPES,
     Cells,
     Column,
     as_floats,
@@ -19,40 +20,52 @@ from id3sql.tables.columns import (
     require_columns,
     select_rows,
 )
+from id3sql.tables.hashing import hash_cells
 
 
 class Layout(NamedTuple):
     features: tuple[Column, ...]
     label: Column
-    weight: Column | None
+    roles: Mapping[str, Column]  # The weight, frequency, group and time, where they are given.
+    first_column: str | None = None  # Of the whole table.
 
     @property
     def columns(self) -> list[Column]:
-        return [*self.features, self.label, *([self.weight] if self.weight else [])]
+        return [*self.features, self.label, *self.roles.values()]
 
 
 class Block(NamedTuple):
-    """Some rows that have a label and a weight above 0, and the count of those that had no label."""
+    """Some rows that have a label and weigh more than 0, and the count of those that had no label."""
 
     features: list[Cells]
     label: Cells
-    weight: np.ndarray | None
     n_rows: int
     n_unlabelled: int
+    weight: np.ndarray | None = None
+    frequency: np.ndarray | None = None
+    group: np.ndarray | None = None  # A hash of it, or 0 where it is missing.
+    time: np.ndarray | None = None
+
+    @property
+    def total_weight(self) -> np.ndarray | None:
+        if self.weight is None or self.frequency is None:
+            return self.frequency if self.weight is None else self.weight
+        return self.weight * self.frequency
 
 
 def plan_layout(names: Sequence[str], type_of: Callable[[str], str], label: str, options: Options) -> Layout:
     require_columns([label], names, "the label")
     for option in ("features", "exclude", "categorical"):
         require_columns(getattr(options, option) or (), names, f"named in {option}")
-    weight = weight_column(options.weight, names, type_of)
-    if options.weight == label:
-        raise Id3SqlError(f"Column {label!r} cannot be both the label and the weight.")
-    for role, name in (("label", label), ("weight", options.weight)):
-        if name in (options.features or ()):
-            raise Id3SqlError(f"Column {name!r} is the {role}, so it cannot be in features too.")
-    wanted = set(names if options.features is None else options.features)
-    wanted -= {label, options.weight, *options.exclude}
+    roles = role_columns(options.role_columns, names, type_of)
+    role_of = {label: "label"}
+    for role, name in options.role_columns.items():
+        # Rows of one day, say, may be both a group and a time.
+        if role_of.setdefault(name, role) != role and (role_of[name], role) != ("group", "time"):
+            raise Id3SqlError(f"Column {name!r} cannot be both the {role_of[name]} and the {role}.")
+    for name in role_of.keys() & set(options.features or ()):
+        raise Id3SqlError(f"Column {name!r} is the {role_of[name]}, so it cannot be in features too.")
+    wanted = set(names if options.features is None else options.features) - {*role_of, *options.exclude}
     chosen = [name for name in names if name in wanted]
     require_columns(chosen, names, "a feature")
     if not chosen:
@@ -67,28 +80,40 @@ def plan_layout(names: Sequence[str], type_of: Callable[[str], str], label: str,
         Column(name, kind, kind in ("text", "boolean") or name in options.categorical)
         for name, kind in zip(chosen, map(type_of, chosen), strict=True)
     )
-    return Layout(features, Column(label, type_of(label), not options.regression), weight)
+    return Layout(features, Column(label, type_of(label), not options.regression), roles, names[0])
 
 
-def weight_column(name: str | None, names: Sequence[str], type_of: Callable[[str], str]) -> Column | None:
-    if name is None:
-        return None
-    require_columns([name], names, "the weight")
-    if type_of(name) not in NUMBER_TYPES:
-        raise Id3SqlError(f"The weight column {name!r} is {type_of(name)}. Weights must be numbers.")
-    return Column(name, type_of(name), False)
+def role_columns(
+    names_by_role: Mapping[str, str], names: Sequence[str], type_of: Callable[[str], str]
+) -> dict[str, Column]:
+    columns = {}
+    for role, name in names_by_role.items():
+        require_columns([name], names, f"the {role}")
+        kind = type_of(name)
+        if role in ("weight", "frequency") and kind not in NUMBER_TYPES:
+            raise Id3SqlError(f"The {role} column {name!r} is {kind}. Its values must be numbers.")
+        if role == "time" and kind not in (*TIME_TYPES, *NUMBER_TYPES):
+            raise Id3SqlError(
+                f"The time column {name!r} is {kind}, whose order is not known. "
+                "Convert it to dates, timestamps or numbers."
+            )
+        columns[role] = Column(name, kind, kind in ("text", "boolean"))
+    return columns
 
 
 def labelled_blocks(layout: Layout, scanned: Iterable[list[Cells]]) -> Iterator[Block]:
     n_features = len(layout.features)
     for columns in scanned:
-        features, label, weight = columns[:n_features], columns[n_features], None
+        features, label = columns[:n_features], columns[n_features]
+        roles = {
+            role: _role_values(role, column.name, cells)
+            for (role, column), cells in zip(layout.roles.items(), columns[n_features + 1 :], strict=True)
+        }
         unlabelled = is_missing(label)
         kept = ~unlabelled
-        if layout.weight:
-            weight = _checked_weights(columns[-1], layout.weight.name)
-            unlabelled &= weight > 0
-            kept &= weight > 0
+        for role in roles.keys() & {"weight", "frequency"}:
+            unlabelled &= roles[role] > 0
+            kept &= roles[role] > 0
         if isinstance(label, np.ndarray):
             label = as_floats(label)
             if np.abs(label[kept]).max(initial=0) > MAX_TARGET:
@@ -98,18 +123,34 @@ def labelled_blocks(layout: Layout, scanned: Iterable[list[Cells]]) -> Iterator[
                 )
         if not kept.all():
             features, label = [select_rows(cells, kept) for cells in features], select_rows(label, kept)
-            weight = None if weight is None else weight[kept]
-        yield Block(features, label, weight, int(np.count_nonzero(kept)), int(np.count_nonzero(unlabelled)))
+            roles = {role: values[kept] for role, values in roles.items()}
+        if "time" in roles and is_missing(roles["time"]).any():
+            raise Id3SqlError(
+                f"The time column {layout.roles['time'].name!r} has a missing value, so its row is neither "
+                "early nor late. Fill in or remove such rows."
+            )
+        yield Block(features, label, int(np.count_nonzero(kept)), int(np.count_nonzero(unlabelled)), **roles)
 
 
-def _checked_weights(cells: Cells, name: str) -> np.ndarray:
+def _role_values(role: str, name: str, cells: Cells) -> np.ndarray:
+    if role == "group":
+        return hash_cells(cells) * ~is_missing(cells)
     assert isinstance(cells, np.ndarray)
-    weights = as_floats(cells)
+    return cells + 0 if role == "time" else _checked_weights(role, name, as_floats(cells).astype(np.float64))
+
+
+def _checked_weights(role: str, name: str, weights: np.ndarray) -> np.ndarray:
     faulty = weights[~(np.isfinite(weights) & (weights >= 0))]
     if len(faulty):
         fault = "a missing value" if np.isnan(faulty[0]) else f"the value {faulty[0]:g}"
         raise Id3SqlError(
-            f"The weight column {name!r} has {fault}. Weights must be finite and at least 0; "
+            f"The {role} column {name!r} has {fault}. Its values must be finite and at least 0; "
             "give 0 to a row that should not count."
+        )
+    # Every float beyond 2**53 is whole, but none is a count.
+    if role == "frequency" and len(faulty := weights[(weights != np.floor(weights)) | (weights > 2**53)]):
+        raise Id3SqlError(
+            f"The frequency column {name!r} has the value {faulty[0]:g}, which is no count of rows. "
+            f"For a sampling weight, say weight={name!r}."
         )
     return weights

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,17 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from id3sql.limits import MAX_CATEGORIES
-from id3sql.tables.columns import Categories, Cells, Column, is_missing, to_arrow
-from id3sql.tables.hashing import hash_rows
+from id3sql.tables.columns import Categories, Cells, is_missing, to_arrow
+from id3sql.tables.hashing import hash_cells
 from id3sql.tables.layout import Block, Layout
-from id3sql.tables.sample import ThresholdSample
+from id3sql.tables.sample import ValueSample
 
-_ROW_NUMBER_NAME = re.compile(
-    r"(?i:^(|#|no\.?|key|idx|index|_c0|column0|unnamed: ?0|row[ _.-]?(id|no|num|number)?)$"
-    r"|(^|[ _.-])id$|^id[ _.-])"
-    r"|[a-z](Id|ID)$|编号|序号"
-)
-_SAMPLE_CELLS = 2_700_000  # Every partition sends a sample, so a wide table's has fewer rows.
+_SAMPLED_VALUES_A_BIN = 100
+_SAMPLED_VALUES_IN_ALL = 2_700_000  # Every partition sends its samples, so a wide table's are smaller.
+_LEAST_SAMPLED_VALUES = 10_000
+_SAMPLED_ROWS = 4096
+_MOST_HASHED_COLUMNS = 24
 
 
 class Distinct:
@@ -65,89 +63,98 @@ class Distinct:
 
 @dataclass
 class ColumnProfile:
-    distinct: Distinct
+    """`n_present` counts the table's rows, and `frequency_present` the rows that those stand for."""
+
+    distinct: Distinct  # Of categories.
+    sample: ValueSample  # Of numbers.
     n_present: int = 0
-    weight_present: float = 0.0
+    frequency_present: float = 0.0
     largest: float = 0.0
 
     def add(self, cells: Cells, block: Block) -> None:
         missing = is_missing(cells)
         n_present = block.n_rows - int(np.count_nonzero(missing))
+        frequency = None if block.frequency is None else block.frequency[~missing, None]
         self.n_present += n_present
-        self.weight_present += n_present if block.weight is None else block.weight[~missing].sum()
+        self.frequency_present += n_present if frequency is None else frequency.sum()
         if isinstance(cells, Categories):
             self.distinct.add_categories(cells)
             return
-        whole = cells.dtype.kind == "i"
-        if self.distinct.overflowed and not whole:
-            return
         present = cells if n_present == block.n_rows else cells[~missing]
-        if whole:
+        if cells.dtype.kind == "i":
             self.largest = max(self.largest, float(np.abs(present).max(initial=0)))
-        for part in (present[:2000], present[2000:]):  # The first part spares most columns the second.
-            if not self.distinct.overflowed:
-                self.distinct.add(pc.unique(to_arrow(part + 0)))
+        else:
+            present = present + 0.0  # This turns -0.0 into 0.0.
+        self.sample.add(present, frequency)
 
     def merge(self, other: ColumnProfile) -> None:
         self.distinct.merge(other.distinct)
+        self.sample.merge(other.sample)
         self.n_present += other.n_present
-        self.weight_present += other.weight_present
+        self.frequency_present += other.frequency_present
         self.largest = max(self.largest, other.largest)
 
 
 class Profile:
     def __init__(self, layout: Layout, max_bins: int) -> None:
-        self.numeric = [place for place, column in enumerate(layout.features) if not column.categorical]
-        self.columns = [
-            ColumnProfile(Distinct(MAX_CATEGORIES if each.categorical or is_row_number(each) else max_bins))
-            for each in layout.features
-        ]
+        size = min(_SAMPLED_VALUES_A_BIN * max_bins, _SAMPLED_VALUES_IN_ALL // len(layout.features))
+        size = max(size, max_bins, _LEAST_SAMPLED_VALUES)
+        self.columns = [ColumnProfile(Distinct(MAX_CATEGORIES), ValueSample(size)) for _ in layout.features]
         self.classes = Distinct(MAX_CATEGORIES)
-        self.sample = ThresholdSample(
-            max(10_000, min(max_bins**2, _SAMPLE_CELLS // max(len(self.numeric), 1)))
-        )
-        self.n_rows = self.n_unlabelled = self.n_fractional = 0
-        self.weight = 0.0
+        self.times = ValueSample(_LEAST_SAMPLED_VALUES)
+        # If these columns together tell the rows apart, no pass need look for repeated rows.
+        self.hashed = [place for place, each in enumerate(layout.features) if each.categorical]
+        self.hashed = self.hashed[:_MOST_HASHED_COLUMNS]
+        self.row_hashes = ValueSample(_SAMPLED_ROWS)
+        self.n_rows = self.n_unlabelled = 0
+        self.frequency = 0.0
+        self.weight = 0.0  # Each row's weight times its frequency.
         self.weight_norm = 0.0  # The root of the sum of squares, which itself could underflow.
         self.target_sum = 0.0
+
+    @property
+    def samples(self) -> list[ValueSample]:
+        return [*(column.sample for column in self.columns), self.times, self.row_hashes]
 
     def add(self, block: Block) -> None:
         self.n_unlabelled += block.n_unlabelled
         if block.n_rows == 0:
             return
-        weight = np.ones(block.n_rows) if block.weight is None else block.weight
+        frequency = np.ones(block.n_rows) if block.frequency is None else block.frequency
+        weight = frequency if block.weight is None else block.weight * frequency
         self.n_rows += block.n_rows
+        self.frequency += frequency.sum()
         self.weight += weight.sum()
         if block.weight is not None:
-            top = weight.max()
-            self.weight_norm = np.hypot(self.weight_norm, top * np.sqrt(np.square(weight / top).sum()))
-            # Every float beyond 2**53 is whole, but none is a count.
-            self.n_fractional += int(np.count_nonzero((weight != np.floor(weight)) | (weight > 2**53)))
+            top = block.weight.max()
+            norm = top * np.sqrt((frequency * np.square(block.weight / top)).sum())
+            self.weight_norm = np.hypot(self.weight_norm, norm)
         for column, cells in zip(self.columns, block.features, strict=True):
             column.add(cells, block)
         if isinstance(block.label, Categories):
             self.classes.add_categories(block.label)
         else:
             self.target_sum += (weight * block.label).sum()
-        if self.numeric:
-            numbers = [np.asarray(block.features[place]) for place in self.numeric]
-            self.sample.add([hash_rows(numbers), weight, *numbers])
+        if block.time is not None:
+            self.times.add(block.time, frequency[:, None])
+        if self.hashed:
+            hashes = np.zeros(block.n_rows, np.uint64)
+            for place in self.hashed:
+                hashes += hash_cells(block.features[place], place)
+            self.row_hashes.add(
+                hashes.view(np.int64), None if block.frequency is None else frequency[:, None]
+            )
 
     def merge(self, other: Profile) -> Profile:
-        for name in ("n_rows", "n_unlabelled", "n_fractional", "weight", "target_sum"):
+        for name in ("n_rows", "n_unlabelled", "frequency", "weight", "target_sum"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.weight_norm = np.hypot(self.weight_norm, other.weight_norm)
         for mine, theirs in zip(self.columns, other.columns, strict=True):
             mine.merge(theirs)
         self.classes.merge(other.classes)
-        for part in other.sample.parts:
-            self.sample.add(part)
+        self.times.merge(other.times)
+        self.row_hashes.merge(other.row_hashes)
         return self
-
-
-def is_row_number(column: Column) -> bool:
-    """Whether a column's type and name are those of a row number."""
-    return column.type == "integer" and _ROW_NUMBER_NAME.search(column.name.strip()) is not None
 
 
 def profile_blocks(layout: Layout, max_bins: int, blocks: Iterable[Block]) -> Iterator[Block | Profile]:
@@ -156,8 +163,8 @@ def profile_blocks(layout: Layout, max_bins: int, blocks: Iterable[Block]) -> It
     for block in blocks:
         profile.add(block)
         yield block
-    if profile.sample.parts and profile.n_rows > profile.sample.size:
-        profile.sample.settled()
+    for sample in profile.samples:  # Settled, they are smaller to send.
+        sample.settle()
     yield profile
 
 

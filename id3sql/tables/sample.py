@@ -1,47 +1,102 @@
-"""The sample that thresholds come from. It is chosen by hash, so no order or partitioning changes it."""
+"""A sample of a column's distinct values, chosen by hash, so that no order or partitioning changes it."""
 
 from __future__ import annotations
 
 import numpy as np
+import pyarrow.compute as pc
+
+from id3sql.tables.columns import to_arrow, to_numpy
+from id3sql.tables.hashing import ODD
+
+_ALL = 2**64 - 1
+
+Part = tuple[np.ndarray, np.ndarray]
 
 
-class ThresholdSample:
-    """The rows with the `size` smallest distinct hashes: their hashes, weights and numeric columns."""
+class ValueSample:
+    """The `size` distinct numbers of smallest hash, each with exact sums over the rows that have it.
+
+    It depends on no other column. A value is as likely to be taken however many rows have it, so a sparse
+    column's few values are all kept. The hash of 0 is 0, so that is always taken.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.parts: list[list[np.ndarray]] = []
-        self._lowest = np.empty(0, np.uint64)
+        self._limit = _ALL  # No value of a larger hash is in the sample.
+        self._parts: list[Part] = []
 
-    def add(self, part: list[np.ndarray]) -> None:
-        hashes = np.sort(np.concatenate([self._lowest, part[0][self._wanted(part[0])]]))
-        self._lowest = hashes[is_first(hashes)][: self.size]
-        rows = self._wanted(part[0])
-        self.parts.append([array.take(rows) for array in part])
-        if sum(len(each[0]) for each in self.parts) > 5 * self.size:
-            self.settled()
+    @property
+    def is_complete(self) -> bool:
+        self.settle()
+        return self._limit == _ALL
 
-    def settled(self) -> list[np.ndarray]:
-        """As one part, in which identical rows are one, with the weight of them all."""
-        kept = [self._wanted(part[0]) for part in self.parts]
-        if len(kept) > 1 or len(kept[0]) < len(self.parts[0][0]) or len(kept[0]) > len(self._lowest):
-            arrays = [
-                np.concatenate(list(map(np.take, pieces, kept))) for pieces in zip(*self.parts, strict=True)
-            ]
-            if len(arrays[0]) > len(self._lowest):
-                order = np.argsort(arrays[0])
-                firsts = np.flatnonzero(is_first(arrays[0][order]))
-                totals = np.add.reduceat(arrays[1][order], firsts)
-                arrays = [array[order[firsts]] for array in arrays]
-                arrays[1] = totals
-            self.parts = [arrays]
-        return self.parts[0]
+    @property
+    def n_distinct(self) -> float:
+        """In the whole column; an estimate unless the sample is complete."""
+        return len(self.settle()[0]) * (_ALL / self._limit)
 
-    def _wanted(self, hashes: np.ndarray) -> np.ndarray:
-        is_full = len(self._lowest) == self.size
-        return np.flatnonzero(hashes <= self._lowest[-1]) if is_full else np.arange(len(hashes))
+    def admits(self, values: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(_hashes(values) <= np.uint64(self._limit))
+
+    def add(self, values: np.ndarray, amounts: np.ndarray | None = None) -> None:
+        """`amounts` has a column for each sum. Without it, the one sum is the count of rows."""
+        if self._limit == _ALL and len(pc.unique(to_arrow(values[:1000]))) < 900:
+            self._keep(sum_by_value(values, amounts))
+            return
+        # Where most values differ, those of the very smallest hashes fill the sample, and the rest can go.
+        hashes = _hashes(values)
+        for limit in sorted(
+            {min(_ALL * self.size // max(len(values), 1) * 5 // 4, self._limit), self._limit}
+        ):
+            rows = np.flatnonzero(hashes <= np.uint64(limit))
+            part = sum_by_value(values.take(rows), None if amounts is None else amounts.take(rows, axis=0))
+            if len(part[0]) > self.size:
+                self._limit = limit
+                break
+        self._keep(part)
+
+    def merge(self, other: ValueSample) -> ValueSample:
+        self._limit = min(self._limit, other._limit)
+        for part in other._parts:
+            self._keep(part)
+        return self
+
+    def settle(self) -> Part:
+        """The values, in no order, and their sums."""
+        if not self._parts:
+            return np.empty(0), np.empty((0, 1))
+        values, sums = (np.concatenate(arrays) for arrays in zip(*self._parts, strict=True))
+        rows = self.admits(values)
+        values, sums = values.take(rows), sums.take(rows, axis=0)
+        if len(self._parts) > 1:
+            values, sums = sum_by_value(values, sums)
+        if len(values) > self.size:
+            self._limit = int(np.partition(_hashes(values), self.size - 1)[self.size - 1])
+            rows = self.admits(values)
+            values, sums = values.take(rows), sums.take(rows, axis=0)
+        self._parts = [(values, sums)]
+        return values, sums
+
+    def in_order(self) -> Part:
+        values, sums = self.settle()
+        order = np.argsort(values)
+        return values.take(order), sums.take(order, axis=0)
+
+    def _keep(self, part: Part) -> None:
+        self._parts.append(part)
+        if sum(len(values) for values, _ in self._parts) > 3 * self.size:
+            self.settle()
 
 
-def is_first(ordered: np.ndarray) -> np.ndarray:
-    """Marks the first of each run of equal values."""
-    return np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(ordered)]
+def sum_by_value(values: np.ndarray, amounts: np.ndarray | None) -> Part:
+    if amounts is None:
+        distinct, counts = pc.value_counts(to_arrow(values)).flatten()
+        return to_numpy(distinct), to_numpy(counts).astype(np.float64)[:, None]
+    encoded = to_arrow(values).dictionary_encode()
+    indices, distinct = to_numpy(encoded.indices), to_numpy(encoded.dictionary)
+    return distinct, np.column_stack([np.bincount(indices, column, len(distinct)) for column in amounts.T])
+
+
+def _hashes(values: np.ndarray) -> np.ndarray:
+    """The same for an integer and its float, since pandas makes floats of integers with gaps."""
+    return values.astype(np.float64, copy=False).view(np.uint64) * ODD

@@ -60,7 +60,9 @@ def edge_values(values: np.ndarray, kind: str, largest: float) -> np.ndarray:
     return values if kind in TIME_TYPES or largest >= 2**52 else values.astype(np.float64)
 
 
-def equal_frequency_cuts(values: np.ndarray, counts: np.ndarray, max_bins: int, kind: str) -> np.ndarray:
+def equal_frequency_cuts(
+    values: np.ndarray, counts: np.ndarray, max_bins: int, kind: str, is_sample: bool
+) -> np.ndarray:
     """At most `max_bins - 1` cuts between sorted distinct values, a few of them in the far tails."""
     if len(values) <= max_bins:
         return tidy_middles(values[:-1], values[1:], kind)
@@ -75,4 +77,6 @@ def equal_frequency_cuts(values: np.ndarray, counts: np.ndarray, max_bins: int, 
     shares = np.concatenate([np.arange(1, n_bins) / n_bins, tails, 1 - tails])
     after = np.concatenate([np.searchsorted(running, shares * running[-1]), heavy - 1, heavy])
     after = np.unique(np.clip(after, 0, len(values) - 2))
-    return tidy_middles(values[after], values[after + 1], kind)
+    cuts = tidy_middles(values[after], values[after + 1], kind)
+    # Values that the sample lacks may lie just above a frequent one, such as a sparse column's 0.
+    return np.where(is_sample & np.isin(after, heavy), values[after], cuts)

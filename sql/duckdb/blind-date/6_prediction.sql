@@ -6,7 +6,7 @@ SELECT *,
       WHEN "education"::TEXT COLLATE C = 'college' THEN CASE
         WHEN "height"::TEXT COLLATE C = 'short' THEN 'no'
         WHEN "height"::TEXT COLLATE C = 'tall' THEN 'yes'
-        ELSE 'no'  -- any other height, or missing
+        ELSE 'yes'  -- any other height, or missing
       END
       WHEN "education"::TEXT COLLATE C = 'master' THEN 'yes'
       ELSE 'yes'  -- any other education, or missing

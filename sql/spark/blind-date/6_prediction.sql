@@ -6,7 +6,7 @@ SELECT *,
       WHEN STRING(BINARY(`education`)) = 'college' THEN CASE
         WHEN STRING(BINARY(`height`)) = 'short' THEN 'no'
         WHEN STRING(BINARY(`height`)) = 'tall' THEN 'yes'
-        ELSE 'no'  -- any other height, or missing
+        ELSE 'yes'  -- any other height, or missing
       END
       WHEN STRING(BINARY(`education`)) = 'master' THEN 'yes'
       ELSE 'yes'  -- any other education, or missing

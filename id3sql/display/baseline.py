@@ -1,0 +1,42 @@
+"""Whether held-out scores beat their baseline by more than luck would, in words."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from id3sql.display.wording import class_names
+from id3sql.model.metrics import Evaluation
+
+_Z = 2.0  # Standard errors.
+
+
+def baseline_verdict(found: Evaluation, design_effect: float) -> str:
+    """Nothing for a model that clearly beats its baseline."""
+    if not found.labels:
+        # A correlation's standard error is one over the root of the rows.
+        is_better = found.score > _Z**2 * design_effect / found.n_rows
+        return (
+            "" if is_better else "the model does not beat its baseline: always giving the mean does as well"
+        )
+    matrix = np.array(found.matrix) / design_effect
+    totals = matrix.sum(axis=1)
+    top = int(totals.argmax())
+    # McNemar's test, on the rows where just one of the two is right.
+    wins, losses = np.trace(matrix) - matrix[top, top], totals[top] - matrix[top, top]
+    if wins - losses > _Z * math.sqrt(wins + losses):
+        return ""
+    always = f"always saying {class_names([found.labels[top]])[0]}"
+    if found.auc is not None and found.auc > 0.5 + _Z * _auc_error(totals):
+        return (
+            f"the model does not beat its baseline, {always}, in accuracy; its probabilities do rank the rows"
+        )
+    return f"the model does not beat its baseline: {always} does as well"
+
+
+def _auc_error(totals: np.ndarray) -> float:
+    """The standard error of the mean AUC of each class against the rest, when the scores are noise."""
+    own = totals[totals > 0]
+    errors = np.sqrt((1 / own + 1 / (own.sum() - own)) / 12)
+    return float(errors.mean() / math.sqrt(len(own) - 1))

@@ -1,0 +1,83 @@
+"""How far the children of a new split may grow. The SQL step and the kernel both ask here.
+
+Each node has a budget: the most leaves that it may become. A budget of 1 makes it a leaf.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from id3sql.compiling import compilable
+from id3sql.growing import draft as link
+from id3sql.growing.description import many_valued_saving, split_cost
+from id3sql.growing.draft import Draft
+from id3sql.growing.rules import UNLIMITED, Rules
+from id3sql.model.nodes import N_VALUES, ROWS, SIGNAL_SHARE, VARIANCE
+
+
+@compilable
+def set_budgets(rules: Rules, draft: Draft, node: int, categorical: bool) -> None:
+    """Needs the stats of the node and of its children, unless the tree grows without either limit."""
+    links = draft.links
+    children = links[links[node, link.FIRST_CHILD] :][: links[node, link.N_CHILDREN]]
+    # One weak split may uncover a strong one, as in an exclusive or. Two in a row rarely do. Under a weak
+    # split of many branches some would pay by luck, so there a split also pays for naming its branch.
+    n_siblings = links[node, link.UNPAID_BRANCHES]
+    unpaid = rules.stops_early and _saving(rules, draft, node, categorical) <= np.log(max(n_siblings - 1, 1))
+    ends = unpaid and n_siblings > 0
+    for child in range(len(children)):
+        children[child, link.UNPAID_BRANCHES] = len(children) if unpaid else 0
+        children[child, link.BUDGET] = 1 if ends else UNLIMITED
+    if rules.leaf_budget != UNLIMITED and not ends:
+        _share_budget(rules, draft, node)
+
+
+@compilable
+def _saving(rules: Rules, draft: Draft, node: int, categorical: bool) -> float:
+    """A quick estimate of what pruning will find: each rate that the split adds is charged one nat."""
+    first, n_children = draft.links[node, link.FIRST_CHILD], draft.links[node, link.N_CHILDREN]
+    gain, n_classes = _total_entropy(draft.stats[node]), 0
+    for child in range(first, first + n_children):
+        gain -= _total_entropy(draft.stats[child])
+    gain /= rules.design_effect
+    for count in draft.stats[node]:
+        n_classes += count > 0
+    facts = draft.split_facts[node]
+    cost = split_cost(rules, categorical, facts[N_VALUES]) + (n_children - 1) * (n_classes - 1)
+    return max(gain - cost, many_valued_saving(rules, gain, facts[SIGNAL_SHARE]))
+
+
+@compilable
+def _share_budget(rules: Rules, draft: Draft, node: int) -> None:
+    """Each child gets a leaf, and the rest go by what is left to explain, so a pure child takes no more."""
+    first, n_children = draft.links[node, link.FIRST_CHILD], draft.links[node, link.N_CHILDREN]
+    total = 0.0
+    for child in range(first, first + n_children):
+        total += _unexplained(rules, draft.stats, node, child)
+    spare, running, given = draft.links[node, link.BUDGET] - n_children, 0.0, 0
+    for child in range(first, first + n_children):
+        running += _unexplained(rules, draft.stats, node, child)
+        # A little over a half, so that the order of a sum never decides how an even share rounds.
+        due = int(spare * running / total + 0.500001) if total > 0 else 0
+        draft.links[child, link.BUDGET] = 1 + due - given
+        given = due
+
+
+@compilable
+def _unexplained(rules: Rules, stats: np.ndarray, parent: int, child: int) -> float:
+    if rules.n_classes:
+        return _total_entropy(stats[child])
+    is_rounding_noise = stats[child, VARIANCE] < 1e-9 * stats[parent, VARIANCE]
+    return 0.0 if is_rounding_noise else stats[child, ROWS] * np.sqrt(stats[child, VARIANCE])
+
+
+@compilable
+def _total_entropy(counts: np.ndarray) -> float:
+    """The rows times their entropy, in nats."""
+    rows = total = 0.0
+    for count in counts:
+        rows += count
+    for count in counts:
+        if 0 < count < rows:
+            total += count * np.log(rows / count)
+    return total
