@@ -12,8 +12,12 @@ from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
 from id3sql.cli.wording import in_flags, without_python
+<<<<<<< ours
 from id3sql.options import CHOICES, COLUMN_ROLES, checked_options
 from id3sql.tables.reading.file import File, FileDefaults
+=======
+from id3sql.options import CHOICES, checked_options
+>>>>>>> theirs
 
 if TYPE_CHECKING:
     from id3sql.model.base import Model
@@ -79,7 +83,7 @@ def fit(
     with open_sources(options) as sources:
         table, options = _training_table(sources, data, options)
         model = id3sql.fit(table, **options)
-        _save(model, sources.file(data), out)
+        _save(model, sources, out)
         extras = {"sql": model.explain_queries()} if show_sql else {}
         if show_work:
             extras["work"] = str(model.show_work(table))
@@ -126,7 +130,7 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
             model = id3sql.search_forest(table, **grid, **options)
         else:
             model = id3sql.fit_forest(table, **{name: values[0] for name, values in grid.items()}, **options)
-        _save(model, sources.file(data), out)
+        _save(model, sources, out)
         _report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
 
 
@@ -179,9 +183,10 @@ def _check_model_output(out: str | None, *inputs: str | None) -> None:
     check_output(out, *inputs)
 
 
-def _save(model: Model, file: File, out: str | None) -> None:
+def _save(model: Model, sources: Sources, out: str | None) -> None:
     """Before anything is printed, so that a closed pipe cannot cost the model."""
-    model.file_defaults = FileDefaults.of(file)  # A fit on Spark saw only a DataFrame.
+    if sources.spark is not None:  # The fit saw only a DataFrame.
+        model.file_defaults = sources.spark.file_defaults
     if out is not None:
         model.save(out)
 
