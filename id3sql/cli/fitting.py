@@ -12,12 +12,7 @@ from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
 from id3sql.cli.wording import in_flags, without_python
-<<<<<<< ours
 from id3sql.options import CHOICES, COLUMN_ROLES, checked_options
-from id3sql.tables.reading.file import File, FileDefaults
-=======
-from id3sql.options import CHOICES, checked_options
->>>>>>> theirs
 
 if TYPE_CHECKING:
     from id3sql.model.base import Model
