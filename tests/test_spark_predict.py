@@ -56,6 +56,15 @@ def test_predictions_keep_the_labels_type(spark, tmp_path, classes, spark_type):
     assert column(scored, "prediction") == classes.to_pylist()
 
 
+@pytest.mark.parametrize("method", ["udf", "sql"])
+def test_classes_are_predicted_without_indexing_by_a_column(spark, monkeypatch, method):
+    """Spark Connect 3.5's client cannot, and PySpark 3.5 comes with no Connect server to test it on."""
+    rows = spark.range(2).selectExpr("id AS row", "IF(id = 0, 'no', 'yes') AS y")
+    model = id3sql.fit(pa.table({"row": [0, 1], "y": ["no", "yes"]}), "y", features=["row"])
+    monkeypatch.delattr(type(rows["y"]), "__getitem__")
+    assert column(model.predict(rows, method=method), "prediction") == ["no", "yes"]
+
+
 def test_a_label_may_be_a_timestamp(spark, tmp_path):
     moments = [datetime.datetime(2020, 11, 1, hour, tzinfo=datetime.UTC) for hour in (5, 6)]
     frame = to_spark(spark, numbered(pa.table({"x": ["p", "q"], "y": moments})), tmp_path)
