@@ -144,6 +144,14 @@ def test_class_weights_from_a_saved_grid_still_steer(spark, label, key):
     assert fitted.model.root.prediction == key
 
 
+def test_columns_of_counts_groups_and_times_are_no_features(table, local):
+    roles = {"frequencyCol": "calls", "groupCol": "grade", "timeCol": "spend"}
+    tree = ml.DecisionTreeClassifier(labelCol="left.us", **roles).fit(table).model
+    assert [feature.name for feature in tree.features] == ["plan.name"]
+    assert tree.options.role_columns == {"frequency": "calls", "group": "grade", "time": "spend"}
+    assert tree.root.counts == local.groupby("left.us").calls.sum().to_dict()
+
+
 def test_whole_labels_are_their_own_indices(table, local):
     tree = id3sql.fit(local, "grade", features=FEATURES, max_depth=2)
     scored = ml.DecisionTreeClassificationModel(tree, rawPredictionCol="").transform(table)
