@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from id3sql.model.base import Model
     from id3sql.model.tree import TreeModel
 
-_TIME_TYPES = {"date": "DATE", "timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIMESTAMP"}
+_TIME_TYPES = {"date": "DATE", "timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIMESTAMP_LTZ"}
 
 
 def predict_by_case(model: Model, source: SparkSource, outputs: Outputs) -> Any:
