@@ -266,10 +266,11 @@ def test_labels_of_each_type_in_one_query(engine):
 def test_an_expression_with_further_outputs_is_a_select_list(engine):
     table = pa.table({"x": ["a", "b"], "y": ["no", "yes"]})
     engine.load(table)
-    items = id3sql.fit(table, label="y").to_sql(dialect=engine.dialect, expression=True, probabilities=True)
+    model = id3sql.fit(table, label="y")
+    items = model.to_sql(dialect=engine.dialect, expression=True, probabilities=True)
     assert engine.run(f"SELECT x, {items} FROM t ORDER BY x") == (
         ["x", "prediction", "probability_no", "probability_yes"],
-        [("a", "no", 1, 0), ("b", "yes", 0, 1)],
+        rows_of(model.predict(table.select(["x"]), probabilities=True)),
     )
 
 
