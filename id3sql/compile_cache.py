@@ -3,38 +3,55 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numba
 import xxhash
 from numba.core import caching, serialize
 
+from id3sql.atomic import replacing
+from id3sql.errors import Id3SqlError
 
-class _CheckedEntries(caching.CompileResultCacheImpl):
-    """Each entry has a checksum, since damaged machine code would crash the process."""
-
-    def reduce(self, compiled: Any) -> tuple[int, bytes]:
-        content = serialize.dumps(super().reduce(compiled))
-        return xxhash.xxh64_intdigest(content), content
-
-    def rebuild(self, target_context: Any, entry: tuple[int, bytes]) -> Any:
-        checksum, content = entry
-        if checksum != xxhash.xxh64_intdigest(content):
-            raise ValueError("The cached loop is damaged.")
-        return super().rebuild(target_context, pickle.loads(content))
+_CHECKSUM_BYTES = 8
 
 
 class CompileCache(caching.FunctionCache):
-    _impl_class: Any = _CheckedEntries
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # Unpickling a damaged file can raise anything.
-            with suppress(OSError):
-                self.flush()  # An empty index, which the next save can fill.
-            return None
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _CacheFiles(Path(self.cache_path), self._impl.filename_base)
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(Exception):  # A full disk, or a damaged index that could not be replaced.
+        with suppress(OSError, Id3SqlError):
             super().save_overload(sig, data)
+
+
+class _CacheFiles:
+    """A file for each key, which holds the argument types and the processor.
+
+    Numba's own files are numbered in an index, so two processes that compile at once, as Spark's workers do,
+    can leave one's machine code under the other's argument types.
+    """
+
+    def __init__(self, folder: Path, loop: str) -> None:
+        self._folder, self._loop = folder, loop
+
+    def load(self, key: Any) -> Any:
+        try:
+            saved = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, content = saved[:_CHECKSUM_BYTES], saved[_CHECKSUM_BYTES:]
+        # Damaged machine code would crash the process.
+        return pickle.loads(content) if checksum == xxhash.xxh64_digest(content) else None
+
+    def save(self, key: Any, entry: Any) -> None:
+        content = serialize.dumps(entry)
+        with replacing(self._path(key)) as draft:
+            draft.write_bytes(xxhash.xxh64_digest(content) + content)
+
+    def _path(self, key: Any) -> Path:
+        digest = xxhash.xxh64_hexdigest(repr((numba.__version__, key)).encode())
+        return self._folder / f"{self._loop}.{digest}.nbc"

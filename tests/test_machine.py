@@ -102,15 +102,23 @@ def zero_the_machine_code(content):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("ending", "damage"),
-    [("nbi", lambda content: content[:40]), ("nbc", lambda content: b""), ("nbc", zero_the_machine_code)],
-)
-def test_a_damaged_numba_cache_is_replaced(tmp_path, ending, damage):
+@pytest.mark.parametrize("damage", [lambda content: b"", zero_the_machine_code])
+def test_a_damaged_numba_cache_is_replaced(tmp_path, damage):
     assert run_loop(tmp_path) == "6 False"
-    (file,) = tmp_path.rglob(f"*.{ending}")
+    (file,) = tmp_path.rglob("*.nb?")
     file.write_bytes(damage(file.read_bytes()))
     assert [run_loop(tmp_path), run_loop(tmp_path)] == ["6 False", "6 True"]
+
+
+@pytest.mark.slow
+def test_processes_that_compile_for_other_types_at_once_keep_their_loops_apart(tmp_path):
+    """Neither sees the other's files, and they end up in one folder."""
+    shared, other = tmp_path / "shared", tmp_path / "other"
+    assert run_loop(shared) == "6 False"
+    assert python(COMPILED_LOOP.replace("uint8", "uint16"), NUMBA_CACHE_DIR=str(other)).stdout == "6 False\n"
+    (file,) = other.rglob("*.nbc")
+    file.replace(shared / file.relative_to(other))
+    assert run_loop(shared) == "6 True"
 
 
 @pytest.mark.slow
