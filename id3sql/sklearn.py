@@ -61,8 +61,11 @@ class _Estimator(BaseEstimator):
         label = _unused_name(str(getattr(y, "name", None) or "y"), names)
         added = {label: self._target(column_or_1d(y, warn=True))}
         if sample_weight is not None:
-            options["weight"] = _unused_name("sample_weight", [*names, label])
-            added[options["weight"]] = _weights(sample_weight)
+            weights = _weights(sample_weight)
+            # To scikit-learn, a row of whole weight n is n rows.
+            role = "frequency" if (weights == np.floor(weights)).all() else "weight"
+            options[role] = _unused_name("sample_weight", [*names, label])
+            added[options[role]] = weights
         check_consistent_length(table, *added.values())
         for option in ("features", "exclude", "categorical"):
             options[option] = _column_names(option, options[option], names)

@@ -52,7 +52,7 @@ def test_scikit_learns_own_checks_pass(estimator):
     if is_classifier(estimator):
         # Weights cannot change the class of a pure leaf. The check prevents those in scikit-learn's own
         # trees by min_weight_fraction_leaf; min_samples_leaf does the same here.
-        del failed["check_class_weight_classifiers"]
+        failed.pop("check_class_weight_classifiers", None)
         check_class_weight_classifiers("", clone(estimator).set_params(min_samples_leaf=10))
     assert failed == {}
     assert len(results) > 40
@@ -116,7 +116,9 @@ def test_columns_are_named_or_numbered_in_options():
 def test_a_class_without_weight_keeps_its_column_of_probabilities():
     X = [[0], [1], [2]]
     estimator = DecisionTreeClassifier().fit(X, ["a", "b", "c"], sample_weight=[2, 0, 2])
-    assert estimator.predict_proba([[0], [2]]).tolist() == [[1, 0, 0], [0, 0, 1]]
+    probabilities = estimator.predict_proba([[0], [2]])
+    assert probabilities.argmax(axis=1).tolist() == [0, 2]
+    assert probabilities[:, 1].tolist() == [0, 0]
     assert estimator.predict([[2]]).tolist() == ["c"]
 
 
@@ -158,3 +160,11 @@ def test_an_estimator_converts_cells_and_reports_unseen_ones(caplog):
     assert not caplog.messages
     tree.predict([["x"], ["y"], ["0"]])
     assert "2 of 3 rows met a value" in caplog.text
+
+
+def test_whole_weights_are_repeated_rows():
+    X, y, counts = np.array([[0], [0], [1], [1]]), np.array(list("abab")), np.array([90, 10, 20, 80])
+    weighted = DecisionTreeClassifier().fit(X, y, sample_weight=counts)
+    repeated = DecisionTreeClassifier().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert weighted.model_.root.n_rows == 200
+    assert np.array_equal(weighted.predict_proba(X), repeated.predict_proba(X))

@@ -135,7 +135,7 @@ class SparkSource:
             cell(layout.label).alias("label"), F.posexplode(values).alias("place", "value")
         )
         counts = melted.where("label IS NOT NULL").groupBy("label", "place", "value").count()
-        feature = F.array(*(F.lit(column.name) for column in layout.features))[F.col("place")]
+        feature = F.get(F.array(*(F.lit(column.name) for column in layout.features)), F.col("place"))
         return counts.orderBy("place", "value", "label").select(
             "label", feature.alias("feature"), "value", "count"
         )
