@@ -34,3 +34,30 @@ def test_rows_share_a_long_rule(form):
         assert scored["rule"].get_total_buffer_size() < 10**7
     elif hasattr(pa, "string_view"):  # Only in this form does Polars show what it shares.
         assert scored["rule"].to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size() < 10**7
+
+
+SHOP = pd.DataFrame(
+    [("red", 1, "a")] * 4 + [("red", 9, "b")] * 3 + [("blue", 1, "c"), ("blue", 9, "c")] * 2,
+    columns=["colour", "size", "y"],
+)
+NEW_VALUE, NEW_GAP = "has a value not seen here", "is missing, which was not seen here"
+LARGER = "(took the larger branch)"
+
+
+@pytest.mark.parametrize(
+    "algorithm, row, rule",
+    [
+        ("cart", ("red", 1), "colour = red and size <= 5"),
+        ("cart", ("green", 9), f"colour {NEW_VALUE} {LARGER} and size > 5"),
+        ("cart", ("red", None), f"colour = red and size {NEW_GAP} {LARGER}"),
+        ("cart", (None, None), f"colour {NEW_GAP} {LARGER} and size {NEW_GAP} {LARGER}"),
+        ("id3", ("green", 1), f"colour {NEW_VALUE}"),
+        ("id3", (None, 1), f"colour {NEW_GAP}"),
+    ],
+)
+def test_a_rule_says_what_happened_to_a_row_with_an_unseen_value(algorithm, row, rule):
+    model = id3sql.fit(SHOP, "y", algorithm=algorithm)
+    frame = pd.DataFrame([row, ("blue", 1)], columns=["colour", "size"])
+    by_sql = duckdb.sql(model.to_sql("frame", "duckdb", explain=True)).df()
+    for scored in (model.predict(frame, explain=True), by_sql):
+        assert list(scored.rule) == [rule, "colour = blue"]

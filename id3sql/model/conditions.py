@@ -108,9 +108,12 @@ def merged(path: Iterable[Condition]) -> list[Condition]:
     return list(by_feature.values())
 
 
-def rule_words(path: Iterable[Condition], most_values: int | None = None) -> str:
+def clause_words(condition: Condition, is_alone: bool, most_values: int | None = None) -> str:
     """Brackets keep a condition's "or missing" apart from its neighbours."""
+    words = condition.describe(most_values)
+    return f"({words})" if not is_alone and condition.missing and condition.values != () else words
+
+
+def rule_words(path: Iterable[Condition], most_values: int | None = None) -> str:
     tests = merged(path)
-    shapes = ["({})" if len(tests) > 1 and test.missing and test.values != () else "{}" for test in tests]
-    words = (shape.format(test.describe(most_values)) for shape, test in zip(shapes, tests, strict=True))
-    return " and ".join(words) or "all rows"
+    return " and ".join(clause_words(test, len(tests) == 1, most_values) for test in tests) or "all rows"

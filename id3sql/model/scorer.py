@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from id3sql.errors import Id3SqlError, suggestion
 from id3sql.model.conditions import show
+from id3sql.model.explanations import rules_by_row
 from id3sql.model.prediction import Cutoff, decide
 from id3sql.model.unseen import UnseenRows
 from id3sql.options import check_choice
@@ -162,9 +163,7 @@ class Scorer:
         arrays = [to_arrow(predicted if self.labels is None else predicted.astype(np.int32))]
         arrays += [to_arrow(scores[:, label]) for label in range(len(outputs.probabilities))]
         if outputs.explanation:
-            reached = to_arrow(stops).dictionary_encode()
-            rules = pa.array([self._tree.rule(node) for node in reached.dictionary.to_pylist()], pa.string())
-            arrays += [to_arrow(stops), pa.DictionaryArray.from_arrays(reached.indices, rules)]
+            arrays += [to_arrow(stops), rules_by_row(self._tree, codes, stops, unseen >= 0)]
         return arrays
 
     def _note_unseen(self, counts: dict[str, int], n_rows: int) -> None:

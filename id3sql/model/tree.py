@@ -141,9 +141,13 @@ class TreeModel(Model):
             path.append(int(self.parents[path[-1]]))
         return path[::-1]
 
+    def conditions(self, node: int) -> list[Condition]:
+        """The tests from the root down to a node."""
+        return list(map(self._known_condition, self.path(node)[1:]))
+
     def rule(self, node: int, most_values: int | None = None) -> str:
         """The conditions that lead to a node, merged to one for each column."""
-        return rule_words(map(self._known_condition, self.path(node)[1:]), most_values)
+        return rule_words(self.conditions(node), most_values)
 
     def _learned_from(self, found: Evaluation, stops: float) -> bool:
         scale = self.summary.weight_scale  # Training rescales sampling weights, and rounds them.

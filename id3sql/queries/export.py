@@ -13,6 +13,7 @@ from id3sql.model.scorer import Outputs
 from id3sql.queries import literals
 from id3sql.queries.cases import CaseWriter
 from id3sql.queries.dialects import Dialect, dialect_named, double, long_sum
+from id3sql.queries.explanations import rule_expression
 from id3sql.queries.predicates import Columns, own_columns
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def output_expressions(
         tree = cast("TreeModel", model)
         nodes = range(len(tree.nodes))
         expressions.append(writers[0].case([str(node) for node in nodes]))
-        expressions.append(writers[0].case([literals.text(dialect, tree.rule(node)) for node in nodes]))
+        expressions.append(writers[0].case([rule_expression(tree, node, dialect, columns) for node in nodes]))
     if columns and sum(each.count("WHEN ") for each in expressions) >= _LARGE_FROM_TESTS:
         column = next(iter(columns.values())).reference
         expressions = [
