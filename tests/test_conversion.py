@@ -16,6 +16,7 @@ from sparking import column, numbered, to_spark
 import id3sql
 from id3sql import Id3SqlError
 from id3sql.tables.frames import pandas_to_arrow
+from id3sql.tables.sources import batch_cells
 
 UNSEEN = "unseen"
 ZONE = "America/Los_Angeles"
@@ -106,6 +107,27 @@ def test_a_cell_without_one_meaning_is_refused(case):
         fit_on(fitted).predict(pa.table({"x": given}))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["udf", "sql"])
+@pytest.mark.parametrize("case", READINGS)
+def test_spark_reads_a_cell_alike(spark, case, method, tmp_path):
+    fitted, given, meant = READINGS[case]
+    model, expected = fit_on(fitted), list(map(str, meant))
+    frame = to_spark(spark, numbered(pa.table({"x": given, "y": expected})), tmp_path, n_files=1)
+    assert column(model.predict(frame, method=method), "prediction") == expected
+    assert model.evaluate(frame).accuracy == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["udf", "sql"])
+@pytest.mark.parametrize("case", REFUSALS)
+def test_spark_refuses_a_cell_alike(spark, case, method, tmp_path):
+    fitted, given, message = REFUSALS[case]
+    frame = to_spark(spark, pa.table({"x": given}), tmp_path, n_files=1)
+    with pytest.raises(Exception, match=f"'x'.*{message}"):
+        fit_on(fitted).predict(frame, method=method).collect()
+
+
 @pytest.mark.parametrize(
     "classes, given",
     [([" no", " yes"], ["no", "yes "]), (["FALSE", "TRUE"], ["False", "True"]), (["01", "02"], [1, 2])],
@@ -114,6 +136,28 @@ def test_labels_are_read_like_features(classes, given):
     model = id3sql.fit(pa.table({"x": ["a", "b"], "y": classes}), "y")
     found = model.evaluate(pa.table({"x": ["a", "b"], "y": given}))
     assert (found.accuracy, found.labels) == (1, tuple(classes))
+
+
+@pytest.mark.parametrize(
+    "fitted, given, n_rows",
+    [
+        (["None", "Mild"], [None, "Mild"], 2),
+        (["None", "Mild", None], [None, "Mild"], 1),
+        (["None", "Mild", None], ["NA", "Mild"], 1),
+        (["no", "yes"], ["?", "yes"], 1),
+    ],
+)
+def test_a_label_is_a_class_or_a_gap_as_it_was_in_training(fitted, given, n_rows):
+    model = id3sql.fit(pa.table({"x": list("abc")[: len(fitted)], "y": fitted}), "y")
+    found = model.evaluate(pa.table({"x": ["a", "b"], "y": given}))
+    assert (found.accuracy, found.n_rows, found.n_left_out) == (1, n_rows, 2 - n_rows)
+
+
+def test_a_file_keeps_the_spaces_that_a_model_tells_apart(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n a,1\na,0\na ,0\n,2\n")
+    model = fit_on(["a", " a", None])
+    assert list(model.predict(tmp_path / "t.csv").prediction) == list("1002")
+    assert model.evaluate(tmp_path / "t.csv").accuracy == 1
 
 
 def test_a_mix_of_numbers_and_words_is_text_for_a_text_column():
@@ -155,9 +199,10 @@ NUMBERS = np.arange(1, 41)
         pd.arrays.IntervalArray(pd.cut(NUMBERS, [0, 5, 20, 100])),
         pd.arrays.SparseArray(NUMBERS > 20),
         pd.arrays.SparseArray(np.where(NUMBERS > 20, np.nan, NUMBERS)),
+        pd.period_range("2020-01", periods=40, freq="M"),
         pd.Categorical(pd.period_range("2020-01", periods=2, freq="M").repeat(20)),
     ],
-    ids=["cut", "intervals", "sparse", "sparse gaps", "period categories"],
+    ids=["cut", "intervals", "sparse", "sparse gaps", "periods", "period categories"],
 )
 def test_pandas_own_types_are_fitted(cells):
     frame = pd.DataFrame({"x": cells, "y": NUMBERS > 20})
@@ -192,7 +237,8 @@ def test_sparks_default_timestamp_type_changes_nothing(spark, tmp_path):
     frame = to_spark(spark, table, tmp_path)
     with settings(spark, {"spark.sql.timestampType": "TIMESTAMP_NTZ", "spark.sql.session.timeZone": ZONE}):
         model = id3sql.fit(frame, "y", exclude="row")
-        assert column(model.predict(frame), "prediction") == ["a", "b"]
+        for method in ("udf", "sql"):
+            assert column(model.predict(frame, method=method), "prediction") == ["a", "b"]
     assert model.predict(table)["prediction"].to_pylist() == ["a", "b"]
 
 
@@ -206,3 +252,16 @@ def test_a_collation_merges_no_values(spark):
     model = id3sql.fit(frame, "y", exclude="row")
     for method in ("udf", "sql"):
         assert column(model.predict(frame, method=method), "prediction") == ["P", "p"]
+
+
+def test_a_label_with_several_meanings_is_refused():
+    model = id3sql.fit(pa.table({"x": ["a", "b"], "y": ["TRUE", "true"]}), "y")
+    with pytest.raises(Id3SqlError, match="'y' has 'True', which could be any of several"):
+        model.evaluate(pa.table({"x": ["a"], "y": ["True"]}))
+
+
+def test_sparks_udf_reports_unseen_values_once_in_a_task(caplog):
+    scorer = fit_on(["a", "b"]).scorer(["x"])
+    for _ in range(2):
+        scorer.arrays(batch_cells(pa.table({"x": ["c"]}), scorer.columns), 1)
+    assert [message[:11] for message in caplog.messages] == ["1 of 1 rows"]

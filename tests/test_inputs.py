@@ -117,7 +117,6 @@ def test_one_leaf_says_why_and_a_tie_goes_to_the_first_class(frame, options, rea
         (SIMPLE.assign(bad=[1, "a", 2.5, None]), "y", "'bad'.*mixed"),
         (SIMPLE.assign(bad=np.uint64(2**63)), "y", "'bad'.*out of range"),
         (SIMPLE.assign(bad=1j), "y", "'bad'"),
-        (SIMPLE.assign(bad=pd.Period("2020-01")), "y", "'bad'"),
         (SIMPLE.assign(bad="\udc80"), "y", "'bad'"),
         (pd.DataFrame({"x": range(50), "y": np.arange(50) / 7}), "y", "continuous.*regression"),
         (SIMPLE.to_dict(), "y", "dict"),

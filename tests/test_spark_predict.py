@@ -105,7 +105,7 @@ def test_faults_at_prediction_are_named(spark):
     model = id3sql.fit(rows, "y")
     faults = {
         "no column 'x'": rows.drop("x"),
-        "'x' was text .* here it is integer": rows.selectExpr("y AS x"),
+        "'x' was text .* here it is date": rows.selectExpr("current_date() AS x"),
         "already has a column 'prediction'": rows.selectExpr("x", "y AS Prediction"),
     }
     for message, frame in faults.items():

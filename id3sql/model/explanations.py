@@ -98,7 +98,7 @@ def _wordings(
         name = clause.condition.feature
         cells = codes[:, columns[name]]
         if clause.if_unseen_value:
-            listed = tree.nodes.codes_into(last_child[name]) if clause.if_met else []
+            listed = tree.nodes.codes_into(last_child[name]) if clause.if_met else np.empty(0)
             wording[(cells != 0) & ~np.isin(cells, listed)] = _UNSEEN_VALUE
         if clause.if_unseen_gap:
             wording[cells == 0] = _UNSEEN_GAP

@@ -15,7 +15,7 @@ from id3sql.model.routing import Router
 from id3sql.options import Options
 from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
-from id3sql.tables.columns import Categories, require_columns, to_python
+from id3sql.tables.columns import Categories, Cells, require_columns, to_python
 from id3sql.tables.layout import Block, Layout, labelled_blocks, role_columns
 from id3sql.tables.reading.file import FileDefaults
 
@@ -33,8 +33,10 @@ def model_hints(
     weights: Iterable[str | None] = (),
 ) -> dict[str, Any]:
     """What `open_file` needs to read these columns as a model knows them."""
+    columns = [each.column for each in filter(None, [*features, label])]
     hints = {
-        "types": {each.name: each.type for each in filter(None, [*features, label])},
+        "types": {each.name: each.type for each in columns},
+        "untrimmed": [each.name for each in columns if each.spellings and each.spellings.tells_spaces_apart],
         "defaults": defaults,
     }
     return hints if label is None else {**hints, "label": label.name, "used": list(filter(None, weights))}
@@ -56,7 +58,8 @@ def labelled_rows(
     require_columns([label.name], source.names, "the label")
     columns = tuple(feature.column for feature in router.features)
     layout = Layout(columns, label.column, role_columns(weights, source.names, source.type_of))
-    blocks = engine.scan(source, layout.columns).map(functools.partial(labelled_blocks, layout))
+    scanned = engine.scan(source, layout.columns).map(functools.partial(_settle_labels, label, len(columns)))
+    blocks = scanned.map(functools.partial(labelled_blocks, layout))
     return blocks.map(functools.partial(_encode, router, label))
 
 
@@ -98,11 +101,19 @@ def rows_only(blocks: Iterable[Labelled]) -> Iterator[Rows]:
     return (block.rows for block in blocks)
 
 
+def _settle_labels(label: Feature, place: int, scanned: Iterable[list[Cells]]) -> Iterator[list[Cells]]:
+    """`NA` may be a class or no label, which must be known before unlabelled rows are left out."""
+    for columns in scanned:
+        cells = columns[place]
+        settled = label.with_gaps_settled(cells) if isinstance(cells, Categories) else cells
+        yield [*columns[:place], settled, *columns[place + 1 :]]
+
+
 def _encode(router: Router, label: Feature, blocks: Iterable[Block]) -> Iterator[Labelled]:
     for block in blocks:
         target, strangers = block.label, []
         if isinstance(target, Categories):
-            classes = label.category_codes(target.values) - 1
+            classes = label.category_codes(target.values, target.indices) - 1
             unknown = np.flatnonzero(classes == len(label.values))
             strangers = [to_python(target.values[place - 1].as_py(), label.type) for place in unknown]
             classes[unknown] += np.arange(len(unknown))

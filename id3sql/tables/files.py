@@ -28,6 +28,7 @@ def open_file(
     *,
     label: str | None = None,
     types: Mapping[str, str] | None = None,
+    untrimmed: Collection[str] = (),
     categorical: Collection[str] = (),
     ignored: Collection[str] = (),
     used: Collection[str] | None = None,
@@ -40,6 +41,7 @@ def open_file(
         label: Shows where the header is. Like every name given here, it is matched in any letter case.
         types: The types that a model needs, by column. Such columns are read as those types, or refused.
             Without a label, the rows are to be scored, so those whose cells are all empty are kept.
+        untrimmed: Text columns that keep their outer spaces, since a model tells `a` from ` a` there.
         categorical, ignored: Columns that stay text unless they hold only plain numbers or ISO dates.
         used: If given, every other column but the label is treated as ignored.
         defaults: A model's, for the options that `file` leaves out. Ignored columns do not take them.
@@ -60,7 +62,8 @@ def open_file(
         names = respell(source.schema.names, {*header_names, *categorical, *ignored, *(used or ())})
         if used is not None or types or is_scored:
             ignored = {*ignored, *set(names).difference(used or (), header_names)}
-        return FileTable(file, source, names, Roles(label, types, set(categorical), set(ignored)), defaults)
+        roles = Roles(label, types, set(categorical), set(ignored), untrimmed)
+        return FileTable(file, source, names, roles, defaults)
 
 
 class FileTable:

@@ -29,6 +29,8 @@ def _plain(series: Any) -> Any:
 
     if isinstance(series.dtype, pd.SparseDtype):
         return series.sparse.to_dense()
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return series.dt.to_timestamp()
     if isinstance(series.dtype, pd.IntervalDtype):
         series = series.astype(pd.CategoricalDtype(ordered=True))
     levels = series.dtype.categories if isinstance(series.dtype, pd.CategoricalDtype) else None

@@ -93,6 +93,11 @@ class Spellings:
         """Those that a missing cell may stand for. If training had gaps too, a gap is a gap."""
         return [] if self.has_missing else self.gap_words
 
+    @property
+    def tells_spaces_apart(self) -> bool:
+        """Whether trimming would merge categories."""
+        return not self.trimmed.equals(self.categories) and len(self.by_trimmed.keys) < len(self.categories)
+
     def can_be_given_as(self, kind: str) -> bool:
         """Whether booleans or numbers could stand for categories, each for just one."""
         if kind == "boolean":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import functions as F
 
+from id3sql.engines.spark.conversion import respelt
 from id3sql.engines.spark.predict import labels_array
 from id3sql.engines.spark.source import SparkSource
 from id3sql.model.scorer import Outputs
@@ -47,7 +48,7 @@ def _aliased(source: SparkSource, features: Sequence[Feature]) -> tuple[Any, lis
     """The frame with a plainly named copy of each feature, those names, and how a test reads each copy."""
     prefix = f"id3sql_{uuid.uuid4().hex[:8]}_"
     aliased, aliases = source.with_aliases([feature.name for feature in features], prefix)
-    columns = {}
+    cells, columns = {}, {}
     for feature, alias in zip(features, aliases, strict=True):
         column = source.read_as(feature.column)
         time_type = _TIME_TYPES.get(column.type)
@@ -56,5 +57,7 @@ def _aliased(source: SparkSource, features: Sequence[Feature]) -> tuple[Any, lis
             if time_type
             else source.stored(column, alias)
         )
-        columns[feature.name] = SqlColumn(SPARK, cell, column.type)
-    return aliased, aliases, columns
+        # As a column of its own, a conversion is written and run once, however many splits test it.
+        cells[alias] = F.expr(respelt(cell, column.spellings) if column.spellings else cell)
+        columns[feature.name] = SqlColumn(SPARK, alias, column.type)
+    return aliased.withColumns(cells) if cells else aliased, aliases, columns

@@ -15,7 +15,6 @@ from id3sql.tables.reading.cells import FALSE_WORDS, TRUE_WORDS
 from id3sql.tables.reading.strings import matches
 from id3sql.tables.spellings import GAP_WORDS, IN_DOUBT, INTERVAL, PRINTED_NUMBER, TRUTH, Spellings
 
-_TRUTHS = ("false", "true")
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
@@ -25,12 +24,6 @@ def as_fitted(cell: str, found: str, column: Column) -> str:
         return cell
     if found in TIME_TYPES:
         return _from_times(cell, found, column)
-    if found == "boolean" and column.spellings:
-        false, true = (
-            _text(column.spellings.categories[index].as_py() if index >= 0 else word)
-            for word, index in zip(_TRUTHS, column.spellings.find(pa.array(_TRUTHS)), strict=True)
-        )
-        return f"CASE WHEN {cell} THEN {true} WHEN NOT {cell} THEN {false} END"
     if found == "decimal":
         cell = f"CAST({cell} AS DOUBLE)"
     elif found == "float":

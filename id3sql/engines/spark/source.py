@@ -80,7 +80,7 @@ class SparkSource:
         if self._is_untyped(column.name):
             return column
         found = self.type_of(column.name)
-        require_type(column._replace(spellings=None) if found in NUMBER_TYPES else column, found)
+        require_type(column, found)
         if column.type in NUMBER_TYPES:
             return column._replace(type="float" if found == "text" else found)
         return column

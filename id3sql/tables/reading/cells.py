@@ -75,6 +75,7 @@ class Reading:
     type: pa.DataType
     spelling: Spelling
     decimal: str = "."
+    keeps_spaces: bool = False
 
     def read(self, cells: pa.Array) -> pa.Array:
         if self.type == TEXT_CODES:
@@ -83,7 +84,8 @@ class Reading:
 
     def _read_each(self, cells: pa.Array) -> pa.Array:
         if self.type == pa.string():
-            return cleaned(cells, self.spelling)
+            text = cleaned(cells, self.spelling)
+            return pc.if_else(text.is_valid(), cells, NO_TEXT) if self.keeps_spaces else text
         values = values_of(cells, self.spelling)
         if self.type == pa.bool_():
             return matches(values, f"(?i:{TRUE_WORDS})")

@@ -27,6 +27,7 @@ class Roles:
     types: Mapping[str, str]
     categorical: Collection[str]
     ignored: Collection[str]
+    untrimmed: Collection[str] = ()
 
     def is_used(self, name: str) -> bool:
         return name in self.types or name not in self.ignored
@@ -136,6 +137,8 @@ class TypeInference:
         missing = survey.spelling.missing
         if survey.label_cells:
             missing += survey.label_cells.missing(column_of(self._file, name))
+        if name in self._roles.untrimmed:
+            return Reading(pa.string(), Spelling(missing), keeps_spaces=True)
         return Reading(
             TEXT_CODES if self._stored[name].type == TEXT_CODES else pa.string(), Spelling(missing)
         )
