@@ -287,6 +287,8 @@ def test_a_missing_label_is_no_class(save, mark, classes):
     model = id3sql.fit(path, "y")
     assert (model.classes, model.summary.n_unlabelled) == (classes, 5)
     assert (model.evaluate(path).n_rows, model.evaluate(path).accuracy) == (10, 1)
+    clean = id3sql.fit(save("clean.csv", region=["NA", "EU"] * 5, y=classes * 5), "y")
+    assert (clean.evaluate(path).n_rows, clean.evaluate(path).accuracy) == (10, 1)
     assert model.features[0].categories.to_pylist() == ["EU", "NA"]
 
 

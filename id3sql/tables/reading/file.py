@@ -106,9 +106,7 @@ class FileDefaults(NamedTuple):
         missing, decimal, date_format: The options that the file was given.
         date_formats, units, decimals: Pairs of a column and the pattern, unit or decimal mark that it showed.
         number_codes: The columns listed in `categorical` that were read as numbers.
-        label: The label's name, if one of the next two needs it.
-        missing_labels: The words that stood for a missing value in a text label.
-        names: Every column's name, if the file had no header.
+        names, label: Every column's name, and the label's, if the file had no header.
     """
 
     missing: tuple[str, ...] = ()
@@ -118,9 +116,8 @@ class FileDefaults(NamedTuple):
     units: tuple[tuple[str, str], ...] = ()
     decimals: tuple[tuple[str, str], ...] = ()
     number_codes: tuple[str, ...] = ()
-    label: str | None = None
-    missing_labels: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
+    label: str | None = None
 
     @classmethod
     def of(cls, file: File) -> FileDefaults:
@@ -132,9 +129,8 @@ class FileDefaults(NamedTuple):
         return replace(file, missing=missing, date_format=file.date_format or self.date_format)
 
     def spelling(self, file: File, column: str) -> Spelling:
-        missing = self.missing if file.missing is None else tuple(file.missing)
         return Spelling(
-            missing + (self.missing_labels if column == self.label else ()),
+            self.missing if file.missing is None else tuple(file.missing),
             file.date_format or dict(self.date_formats).get(column, self.date_format),
             dict(self.units).get(column),
         )

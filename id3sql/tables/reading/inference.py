@@ -147,8 +147,6 @@ class TypeInference:
         given = FileDefaults.of(self._remembered.fill(self._file))
         readings = {name: each for name, each in self.readings.items() if self._roles.is_used(name)}
         numbers = {name: each for name, each in readings.items() if each.type in (pa.int64(), pa.float64())}
-        label = readings.get(self._roles.label or "")
-        marks = tuple(word for word in label.spelling.missing if word not in given.missing) if label else ()
         names = () if self._source.has_header else tuple(self._stored)
         return given._replace(
             date_formats=tuple(
@@ -163,9 +161,8 @@ class TypeInference:
                 if each.decimal == "," or any("," in cell for cell in self.surveys[name].examples)
             ),
             number_codes=tuple(name for name in numbers if name in self._roles.categorical),
-            label=self._roles.label if names or marks else None,
-            missing_labels=marks,
             names=names,
+            label=self._roles.label if names else None,
         )
 
 
