@@ -15,6 +15,9 @@ from mlflow.pyfunc.scoring_server import invocations  # noqa: E402
 
 import id3sql.mlflow  # noqa: E402
 
+# MLflow 2's server refuses CSV for a signature with the type `any`, before the model sees it.
+SERVES_CSV = not mlflow.__version__.startswith("2.")
+
 
 def load_pyfunc(uri):
     with pytest.MonkeyPatch.context() as patch:  # MLflow puts the model's copy of id3sql on the path.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from serving import load_pyfunc, mlflow, serve, served
+from serving import SERVES_CSV, load_pyfunc, mlflow, serve, served
 from spark_settings import settings
 from sparking import column
 
@@ -174,6 +174,8 @@ SINCE = ["9999-12-31", "2024-07-01T00:00:00.000", "2024-07-01 00:00Z"]
 )
 def test_every_form_of_request_is_served(family, body):
     content_type = "text/csv" if isinstance(body, str) else "application/json"
+    if content_type == "text/csv" and not SERVES_CSV:
+        pytest.skip("needs a newer MLflow")
     assert serve(family, body, content_type) == ["yes", "no", "yes"]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from serving import serve, served
+from serving import SERVES_CSV, serve, served
 from spark_settings import settings
 from sparking import column
 
@@ -94,6 +94,8 @@ def test_every_route_gives_the_same_predictions_or_an_error(seed, tmp_path):
         "CSV request": lambda model: request(model, path.read_text(), "text/csv"),
         "JSON request": lambda model: request(model, records, "application/json"),
     }
+    if not SERVES_CSV:
+        del send_by["CSV request"]
     assert count_answers(routes, send_by, labels) > 0.7 * len(routes) * len(send_by)
 
 
