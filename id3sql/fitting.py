@@ -61,7 +61,8 @@ def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evalua
 def training_hints(label: str, options: Options) -> dict[str, Any]:
     """What `open_file` needs to read a file to learn from."""
     used = None if options.features is None else [*options.features, *options.role_columns.values()]
-    return {"label": label, "categorical": options.categorical, "ignored": options.exclude, "used": used}
+    categorical = [*options.categorical, *(options.ordered or ())]
+    return {"label": label, "categorical": categorical, "ignored": options.exclude, "used": used}
 
 
 @contextmanager
@@ -107,8 +108,8 @@ def model_fields(table: TrainingTable, options: Options, learned: Sequence[Learn
         each if place in used else each.without_values() for place, each in enumerate(coding.features)
     ]
     return {
-        "features": [feature.with_zone(table.source) for feature in features],
-        "label": replace(coding.label.with_zone(table.source), has_missing=coding.n_unlabelled > 0),
+        "features": features,
+        "label": coding.label,
         "label_type": table.source.plain_type(coding.label.name),
         "class_weights": table.class_weights,
         "nodes_by_tree": [each.tree for each in learned],

@@ -12,11 +12,15 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
-def physical_memory() -> int:
+def usable_memory() -> int:
     """The bytes that this process may use: the machine's, or its container's limit if that is lower."""
     with suppress(AttributeError):  # Windows has no sysconf.
         return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()])
     return 8 * 2**30
+
+
+def default_memory_limit() -> int:
+    return usable_memory() // 2
 
 
 def _cgroup_limits() -> Iterator[int]:

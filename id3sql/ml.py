@@ -62,6 +62,7 @@ class _TreeParams(Params, MLReadable, MLWritable):
     featureCols = _Option("featureCols", "features")
     excludeCols = _Option("excludeCols", "exclude")
     categoricalCols = _Option("categoricalCols", "categorical")
+    orderedCols = _Option("orderedCols", "ordered")
     weightCol = _Option("weightCol", "weight")
     frequencyCol = _Option("frequencyCol", "frequency")
     groupCol = _Option("groupCol", "group")

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,7 @@ class Options:
     features: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    ordered: Mapping[str, Sequence[Any]] | None = None
     weight: str | None = None
     frequency: str | None = None
     group: str | None = None
@@ -79,7 +80,7 @@ class Options:
         return {role: getattr(self, role) for role in COLUMN_ROLES if getattr(self, role) is not None}
 
     def to_save(self, forest: bool) -> dict[str, Any]:
-        skipped = {*_NOT_SAVED, "class_weight", *(() if forest else FOREST_ONLY)}
+        skipped = {*_NOT_SAVED, "class_weight", "ordered", *(() if forest else FOREST_ONLY)}
         kept = {name: value for name, value in vars(self).items() if name not in skipped}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
 
@@ -139,6 +140,8 @@ def _checked(name: str, value: Any) -> Any:
         return float(value)
     elif name == "holdout" and value != "auto" and not (_is_number(value) and 0 < value < 1):
         raise Id3SqlError(f"holdout must be a share between 0 and 1, such as 0.2, not {value!r}.")
+    elif name == "ordered":
+        return _levels(value)
     elif name == "max_features":
         return _max_features(value)
     elif name == "class_weight":
@@ -156,6 +159,18 @@ def _checked(name: str, value: Any) -> Any:
     elif name in COLUMN_ROLES and not isinstance(value, str):
         raise Id3SqlError(f"{name} must be the name of a column of the table.")
     return value
+
+
+def _levels(ordered: Any) -> dict[str, tuple[Any, ...]]:
+    def is_listing(levels: Any) -> bool:
+        return isinstance(levels, Iterable) and not isinstance(levels, str | Set | Mapping)
+
+    if not isinstance(ordered, Mapping) or not all(map(is_listing, ordered.values())):
+        raise Id3SqlError(
+            f"ordered must list each column's levels, lowest first, as in {{'size': ['S', 'M', 'L']}}, "
+            f"not {ordered!r}."
+        )
+    return {str(name): tuple(levels) for name, levels in ordered.items()}
 
 
 def _max_features(value: Any) -> int | float | str:

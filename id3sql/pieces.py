@@ -22,7 +22,7 @@ from id3sql.tables.layout import plan_layout
 _MEASURES = ("entropy", "conditional_entropy", "gain", "gain_ratio", "gini_gain", "chi2")
 _REGRESSION_MEASURES = ("variance", "conditional_variance", "gain")
 _MELT_OPTIONS = ("features", "exclude", "categorical", "memory_limit")
-_RANK_OPTIONS = (*_MELT_OPTIONS, "task", "weight", "frequency", "max_bins", "progress")
+_RANK_OPTIONS = (*_MELT_OPTIONS, "task", "ordered", "weight", "frequency", "max_bins", "progress")
 
 
 def rank_features(data: Any, label: str, **options: Any) -> Any:
@@ -55,7 +55,7 @@ def melt_counts(data: Any, label: str, **options: Any) -> Any:
     settings, label = _options("melt_counts", options, _MELT_OPTIONS), str(label)
     hints = training_hints(label, settings)
     with open_table(data, memory_limit=settings.memory_limit, **hints) as (engine, source):
-        layout = plan_layout(source.names, source.type_of, label, settings)
+        layout = plan_layout(source, label, settings)
         names = [column.name for column in layout.features]
         if is_spark(data):
             return source.melt_counts(layout)

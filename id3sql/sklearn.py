@@ -43,6 +43,7 @@ class _Estimator(BaseEstimator):
     features: Any = None
     exclude: Any = None
     categorical: Any = None
+    ordered: Any = None
     max_depth: int | None = None
     max_leaves: int | None = None
     min_samples_leaf: int | None = None
@@ -69,6 +70,9 @@ class _Estimator(BaseEstimator):
         check_consistent_length(table, *added.values())
         for option in ("features", "exclude", "categorical"):
             options[option] = _column_names(option, options[option], names)
+        if isinstance(self.ordered, dict):
+            columns = _column_names("ordered", list(self.ordered), names) or []
+            options["ordered"] = dict(zip(columns, self.ordered.values(), strict=True))
         if isinstance(self.random_state, np.random.RandomState):
             options["random_state"] = self.random_state.randint(2**31 - 1)
         if self._task == "classification":  # A classifier's labels are classes, however many they are.
@@ -111,7 +115,7 @@ class _Estimator(BaseEstimator):
         source = local_source(self._table(X, reset=False), **self.model_.file_hints())
         parts = source.map(score, [column.name for column in columns])
         unseen.warn_if_most()
-        return np.concatenate([predictor.values[:0], *parts])
+        return np.concatenate([np.empty((0, predictor.n_outputs)), *parts])
 
     def _table(self, X: Any, reset: bool) -> Any:
         """`X` as a pandas or Arrow table with the fit's column names, sharing its memory where it can."""
@@ -155,7 +159,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         return self.classes_[self._class_places()][chosen]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`. These are the true rates, which `class_weight` does not tilt."""
+        """A column for each of `classes_`. `class_weight` does not tilt them."""
         scores = self._scores(X)
         if scores.shape[1] == len(self.classes_):
             return scores

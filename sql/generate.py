@@ -78,7 +78,7 @@ def _steps(model: TreeModel, rows: pa.Table, table: str, dialect: str) -> dict[s
         "best_feature": step(
             "The feature of largest gain. The root splits on it, and each branch repeats these steps.",
             names[-1],
-            gain_table(spec) + "\nLIMIT 1",
+            gain_table(model, spec) + "\nLIMIT 1",
         ),
         "prediction": "-- The finished tree.\n" + model.to_sql(table, dialect),
     }

@@ -164,7 +164,9 @@ def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) ->
     from id3sql.fitting import training_hints
 
     options = given(flag_values)
-    columns = {name: options.get(name) for name in ("features", "exclude", "categorical", *COLUMN_ROLES)}
+    columns = {
+        name: options.get(name) for name in ("features", "exclude", "categorical", "ordered", *COLUMN_ROLES)
+    }
     reading = training_hints(options["label"], checked_options(columns))
     table = sources.table(data, **reading)
     if "validation" in options:

@@ -76,6 +76,15 @@ def _class_weights(
         raise click.BadParameter(f"{text!r} is neither 'balanced' nor a list like yes=5,no=1.") from None
 
 
+def _levels(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[str]] | None:
+    for text in texts:
+        if "=" not in text:
+            raise click.BadParameter(f"{text!r} is not a column and its levels, like size=S,M,L.")
+    return {name: split(levels) for name, levels in (text.split("=", 1) for text in texts)} or None
+
+
 def _column_name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
     if name and (format_by_ending(name) or name.lower().endswith(".sql")):
         raise click.UsageError(f"--output names the prediction column. To write a file, use -o {name}.")
@@ -101,6 +110,13 @@ COLUMNS = together(
     columns("--exclude", **_LIST, help="Leave these columns out."),
     columns(
         "--categorical", **_LIST, help="Treat these columns' values as categories, even if they are numbers."
+    ),
+    columns(
+        "--ordered",
+        multiple=True,
+        callback=_levels,
+        metavar="COLUMN=A,B,...",
+        help="A column's levels, lowest first.",
     ),
     WEIGHTS,
 )

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
 from id3sql.errors import Id3SqlError
-from id3sql.machine import physical_memory
+from id3sql.machine import usable_memory
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -132,7 +132,7 @@ def _launch(master: str) -> SparkSession:
 
 def _local_memory() -> str:
     """A third of the machine's, which leaves room for the Python workers."""
-    return f"{min(max(physical_memory() // 3 >> 20, 1024), 24 * 1024)}m"
+    return f"{min(max(usable_memory() // 3 >> 20, 1024), 24 * 1024)}m"
 
 
 @contextlib.contextmanager

@@ -32,7 +32,7 @@ class Candidate:
         self.model, self.node, self.rows = model, node, rows
         self.feature = features[rows["feature"][0]]
         self.best = int(rows["chosen"].argmax())
-        self.has_cuts = not (self.feature.categorical and model.nodes.multiway)
+        self.has_cuts = not self.feature.splits_by_value(model.nodes.multiway)
 
     def __getitem__(self, column: str) -> float:
         return float(self.rows[column][self.best])

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from id3sql.engines.base import Blocks, Build, Engine, run_steps
 from id3sql.errors import Id3SqlError
-from id3sql.machine import connect_duckdb, physical_memory
+from id3sql.machine import connect_duckdb, default_memory_limit
 from id3sql.queries.dialects import DUCKDB
 from id3sql.tables.columns import Column
 from id3sql.tables.sources import LocalSource, batch_cells
@@ -83,7 +83,7 @@ class EmbeddedEngine(Engine):
 
     def __init__(self, memory_limit: int | None = None) -> None:
         super().__init__()
-        self.memory_limit = memory_limit or physical_memory() // 2
+        self.memory_limit = memory_limit or default_memory_limit()
         self.allowance = self.memory_limit // 3
         self.most_task_memory = self.memory_limit // (3 * self.slots)
         self.lock = threading.Lock()

@@ -46,9 +46,18 @@ def new_draft(roots: np.ndarray, rules: Rules, room: int) -> Draft:
     return Draft(links, np.zeros(size), stats, np.zeros((size, 2)), np.empty(size, np.int32), used)
 
 
-def enlarged(draft: Draft) -> Draft:
-    links, gain, stats, facts, codes = (np.concatenate([array, np.zeros_like(array)]) for array in draft[:-1])
-    return Draft(links, gain, stats, facts, codes, draft.used)
+def with_room(draft: Draft, room: int) -> Draft:
+    """The draft, with space for over that many more nodes and codes."""
+
+    def doubled(array: np.ndarray) -> np.ndarray:
+        return np.concatenate([array, np.zeros_like(array)])
+
+    if draft.used[N_CODES] + room >= len(draft.codes):
+        draft = draft._replace(codes=doubled(draft.codes))
+    if draft.used[N_NODES] + room >= len(draft.links):
+        links, gain, stats, facts = map(doubled, (draft.links, draft.gain, draft.stats, draft.split_facts))
+        draft = Draft(links, gain, stats, facts, draft.codes, draft.used)
+    return draft
 
 
 @compilable

@@ -11,6 +11,7 @@ import pyarrow as pa
 from id3sql.growing import draft as link
 from id3sql.growing.bundles import Bundles, plan_bundles
 from id3sql.growing.frontier import Frontier
+from id3sql.growing.memory import check_statement
 from id3sql.growing.subspace import draw_candidates
 from id3sql.growing.table import TrainingTable
 from id3sql.queries.dialects import Cte, Dialect, Statement
@@ -32,6 +33,7 @@ def run_statement(
     purpose: str,
 ) -> Answer:
     recipe, rules = frontier.recipe, frontier.recipe.rules
+    check_statement(recipe.features, rules, table.memory_limit)
     weighted = table.weighted or any(sample.bootstrap is not None for sample in recipe.samples)
     bundles = None
     if not recipe.subspaces.shuffled:

@@ -26,6 +26,7 @@ class Recipe:
     class_weights: np.ndarray
     samples: Sequence[Sample]
     subspaces: Subspaces
+    most_nodes: int  # In all the trees; see memory.py.
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,14 @@ class OpenNodes:
 
 
 class Frontier:
-    """Numbers the open nodes from 0, in the order given."""
+    """Numbers the open nodes from 0, in the order given. A finished tree needs its own `features`."""
 
-    def __init__(self, recipe: Recipe, nodes: Nodes, open_nodes: OpenNodes) -> None:
+    def __init__(
+        self, recipe: Recipe, nodes: Nodes, open_nodes: OpenNodes, features: Sequence[Feature] = ()
+    ) -> None:
         self.recipe, self.open = recipe, open_nodes
         self.trees = sorted(set(open_nodes.links[:, TREE].tolist()))
-        self._router = Router(recipe.features, nodes)
+        self._router = Router(features or recipe.features, nodes)
         self._number = np.full(len(nodes), -1, np.int32)
         self._number[open_nodes.places] = np.arange(len(open_nodes))
 

@@ -14,12 +14,14 @@ from id3sql.errors import source_changed
 from id3sql.growing import draft as link
 from id3sql.growing.frontier import Frontier, Recipe
 from id3sql.growing.kernel import KEPT_SHARE, grow_subtrees, histogram_bytes
+from id3sql.growing.memory import check_histograms, too_many_nodes
+from id3sql.growing.rules import MANY_CLASSES
 from id3sql.growing.sampling import group_rows
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import Nodes, starts
 from id3sql.tables.coding import Rows
 
-# Places in the growing nodes, and what they grew into; None is only a sign of life.
+# Places in the growing nodes, and what they grew into. None is yielded so that the caller can cancel.
 Grown = tuple[np.ndarray, Nodes] | None
 
 
@@ -30,12 +32,18 @@ def rows_a_task(table: TrainingTable, recipe: Recipe) -> int:
     row_bytes = stored + 36.0  # Each row's node, and its place in several orders.
     row_bytes += KEPT_SHARE * table.coding.code_bytes
     if rules.multiway or rules.max_depth > 16:
-        row_bytes += (100 + 16 * (rules.n_classes or 3)) / max(rules.min_rows, 2)
-    return int((table.task_memory - histogram_bytes(recipe.features, rules)) / row_bytes)
+        row_bytes += (100 + 16 * min(rules.n_classes or 3, MANY_CLASSES)) / max(rules.min_rows, 2)
+    # With many classes the SQL step needs far more memory than the kernel, so it is no way to save any.
+    for_rows = table.task_memory - histogram_bytes(recipe.features, rules)
+    return int(
+        (max(for_rows, table.task_memory / 2) if rules.n_classes > MANY_CLASSES else for_rows) / row_bytes
+    )
 
 
 def finish_by_kernel(table: TrainingTable, frontier: Frontier) -> list[tuple[np.ndarray, Nodes]]:
     engine, room = table.engine, rows_a_task(table, frontier.recipe)
+    features, rules = frontier.recipe.features, frontier.recipe.rules
+    check_histograms(features, rules, histogram_bytes(features, rules), table.memory_limit)
     send: Step
     if len(frontier.trees) > 1 and table.n_records <= room:
         n_tasks = min(engine.slots, len(frontier.trees))
@@ -135,11 +143,16 @@ def _grow(frontier: Frontier, table: Rows, kept: np.ndarray | None, nodes: np.nd
         del groups
     roots = frontier.open.links[present]
     roots[:, link.FIRST_ROW], roots[:, link.N_RECORDS] = starts(sizes), sizes
-    for draft in grow_subtrees(
+    # Subtrees that take far more than their rows' share show early that the whole will be too large.
+    share = len(rows) / frontier.open.links[:, link.N_RECORDS].sum(dtype=np.int64)
+    most_nodes = recipe.most_nodes * min(2 * share + 0.002, 1)
+    for draft, is_done in grow_subtrees(
         recipe.features, recipe.rules, recipe.class_weights, recipe.subspaces, table, rows, roots
     ):
+        if draft.used[link.N_NODES] > most_nodes:
+            raise too_many_nodes(recipe.most_nodes)
         yield (
-            None
-            if draft is None
-            else (frontier.open.places[present], link.finish(draft, recipe.features, recipe.rules))
+            (frontier.open.places[present], link.finish(draft, recipe.features, recipe.rules))
+            if is_done
+            else None
         )

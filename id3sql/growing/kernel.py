@@ -14,7 +14,7 @@ import numpy as np
 from id3sql.compiling import compilable, compiled
 from id3sql.growing import draft as link
 from id3sql.growing import kernel_scores as scores
-from id3sql.growing.draft import Draft, enlarged, new_draft, record_split
+from id3sql.growing.draft import Draft, new_draft, record_split, with_room
 from id3sql.growing.kernel_rows import (
     Kept,
     Table,
@@ -66,8 +66,8 @@ def grow_subtrees(
     table: Rows,
     rows: np.ndarray,
     roots: np.ndarray,
-) -> Iterator[Draft | None]:
-    """Yields None now and then, so that the caller can stop, and at last the draft.
+) -> Iterator[tuple[Draft, bool]]:
+    """Yields the draft and whether it is done. It pauses now and then, so that the caller can stop.
 
     `roots` are rows of links, whose FIRST_ROW and N_RECORDS pick their slices of `rows`.
     """
@@ -112,17 +112,16 @@ def grow_subtrees(
         np.empty((widest * max(width, 2) + 2**FEW_VALUES, 4)),
         np.empty((len(features), 7)),
     )
-    draft = new_draft(roots, rules, 2 * widest + min(2 * len(rows), 2**15))
+    draft = new_draft(roots, rules, 2 * widest + min(2 * len(rows), 2**15, 2**20 // width))
     pending = np.arange(len(draft.links), dtype=np.int32)
     n_pending = len(roots)
     while n_pending := compiled(_grow)(
         rules, subspaces, arrays, work, kept, scratch, draft, pending, n_pending
     ):
-        if max(draft.used) + widest >= len(draft.links):
-            draft = enlarged(draft)
-            pending = np.resize(pending, len(draft.links))
-        yield None
-    yield draft
+        yield draft, False
+        draft = with_room(draft, widest)
+        pending = np.resize(pending, len(draft.links))
+    yield draft, True
 
 
 def _grow(
@@ -138,10 +137,12 @@ def _grow(
 ) -> int:
     """Work on the stack of pending nodes until it is empty, the draft is full or a pause is due."""
     links, rows_done = draft.links, 0
-    room, n_kept = len(links) - len(work.marks), 0
+    most_nodes, most_codes, n_kept = len(links) - len(work.marks), len(draft.codes) - len(work.marks), 0
     while kept.owners[n_kept] >= 0:
         n_kept += 1
-    while n_pending and max(draft.used[0], draft.used[1]) < room and rows_done < _ROWS_BETWEEN_PAUSES:
+    while n_pending and rows_done < _ROWS_BETWEEN_PAUSES:
+        if draft.used[link.N_NODES] >= most_nodes or draft.used[link.N_CODES] >= most_codes:
+            break
         n_pending -= 1
         node = pending[n_pending]
         first_row = links[node, link.FIRST_ROW]

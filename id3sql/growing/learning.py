@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from id3sql.growing import pruning, smoothing
 from id3sql.growing.frontier import Recipe
 from id3sql.growing.levels import grow_trees
+from id3sql.growing.memory import most_nodes
 from id3sql.growing.rules import Rules, rules_for
 from id3sql.growing.sampling import Sample
 from id3sql.growing.strength import prune_by_cost, pruning_folds
@@ -68,7 +69,15 @@ def recipe_for(
         options, coding.n_classes, len(coding.features), table.design_effect * (2 if forest else 1)
     )
     subspaces = subspaces or one_stratum(len(samples), len(coding.features))
-    return Recipe(coding.features, rules, table.class_weights, samples, subspaces)
+    features = [feature.as_split() for feature in coding.features]
+    return Recipe(
+        features,
+        rules,
+        table.class_weights,
+        samples,
+        subspaces,
+        most_nodes(rules, forest, table.memory_limit),
+    )
 
 
 def learn(

@@ -12,20 +12,20 @@ from dataclasses import replace
 import numpy as np
 
 from id3sql.engines.base import SMALL_CELLS
-from id3sql.errors import Id3SqlError, source_changed
+from id3sql.errors import source_changed
 from id3sql.growing import draft as link
 from id3sql.growing.feeding import Answer
 from id3sql.growing.frontier import Frontier, OpenNodes, Recipe
 from id3sql.growing.handover import finish_by_kernel, rows_a_task
+from id3sql.growing.memory import too_many_nodes
+from id3sql.growing.ordered import thresholds_as_sets
+from id3sql.growing.rules import MANY_CLASSES
 from id3sql.growing.sql_step import rank_level, split_level
 from id3sql.growing.subspace import next_key
 from id3sql.growing.table import TrainingTable
-from id3sql.limits import MAX_NODES
 from id3sql.model.nodes import LEAF, MEAN, VARIANCE, Nodes
 
 _SMALL_CELLS_IN_ALL_TREES = 700_000
-# The SQL step has columns for each class, and beyond this many it takes longer to plan than to run.
-_MANY_CLASSES = 32
 _SMALL_CLASSES = 100  # Beyond this, planning even a small table's queries takes longer than compiling.
 
 
@@ -35,7 +35,7 @@ def grow_trees(table: TrainingTable, recipe: Recipe, strategy: str) -> tuple[lis
     small = cells <= SMALL_CELLS and cells * len(recipe.samples) <= _SMALL_CELLS_IN_ALL_TREES
     small &= table.engine.holds_rows_here and recipe.rules.n_classes <= _SMALL_CLASSES
     room = 0 if strategy == "sql" or (strategy == "auto" and small) else rows_a_task(table, recipe)
-    root_by_sql = strategy == "auto" and recipe.rules.n_classes <= _MANY_CLASSES
+    root_by_sql = strategy == "auto" and recipe.rules.n_classes <= MANY_CLASSES
     nodes, open_nodes = _roots(table, recipe)
     waiting = open_nodes.where(np.zeros(len(open_nodes), bool))
     by_sql = np.zeros(len(recipe.samples), np.int64)
@@ -55,12 +55,13 @@ def grow_trees(table: TrainingTable, recipe: Recipe, strategy: str) -> tuple[lis
         level = link.finish(draft, recipe.features, recipe.rules)
         np.add.at(by_sql, open_nodes.links[:, link.TREE], level.feature[: len(open_nodes)] != LEAF)
         places = np.concatenate([open_nodes.places, len(nodes) + np.arange(len(open_nodes), len(level))])
-        nodes = _graft(nodes, [(open_nodes.places, level)], open_nodes)
+        nodes = _graft(recipe, nodes, [(open_nodes.places, level)], open_nodes)
         open_nodes = OpenNodes(places, draft.links[: len(level)]).where(is_open)
     if len(waiting):
         table.progress.show("finishing the subtrees in the kernel")
-        nodes = _graft(nodes, finish_by_kernel(table, Frontier(recipe, nodes, waiting)), waiting)
+        nodes = _graft(recipe, nodes, finish_by_kernel(table, Frontier(recipe, nodes, waiting)), waiting)
     trees = [_settled(table, nodes.subtree(root)) for root in range(len(recipe.samples))]
+    trees = [thresholds_as_sets(tree, table.coding.features) for tree in trees]
     n_splits = [len(tree) - tree.n_leaves for tree in trees]
     return trees, [
         Counter(sql=int(sql), kernel=total - int(sql)) for sql, total in zip(by_sql, n_splits, strict=True)
@@ -89,13 +90,10 @@ def _centres(table: TrainingTable, nodes: Nodes, open_nodes: OpenNodes) -> np.nd
     return np.where(counted, nodes.stats[open_nodes.places, MEAN], table.coding.target_mean)
 
 
-def _graft(nodes: Nodes, grown: list[tuple[np.ndarray, Nodes]], opened: OpenNodes) -> Nodes:
+def _graft(recipe: Recipe, nodes: Nodes, grown: list[tuple[np.ndarray, Nodes]], opened: OpenNodes) -> Nodes:
     """Checks that each node still has the rows that its parent gave it."""
-    if len(nodes) + sum(len(part) for _, part in grown) > MAX_NODES:
-        raise Id3SqlError(
-            f"The model would have over {MAX_NODES:,} nodes, which is the limit. "
-            "Set max_depth or min_samples_leaf, or grow fewer trees."
-        )
+    if len(nodes) + sum(len(part) for _, part in grown) > recipe.most_nodes:
+        raise too_many_nodes(recipe.most_nodes)
     width = 1 if nodes.regression else nodes.stats.shape[1]
     found = np.zeros((len(nodes), width))
     for places, part in grown:

@@ -16,7 +16,6 @@ from id3sql.tables.coding import Rows, join_rows
 from id3sql.tables.hashing import hash_codes, scramble
 
 _DONORS = 4096
-_MOST_SCORES = 2_000_000  # Held at once, as rows times classes.
 
 
 def curve_sizes(n_trees: int) -> list[int]:
@@ -114,10 +113,7 @@ def _vote(predictor: Predictor, tested: Sequence[np.ndarray], block: Rows, talli
 
 
 def _in_slices(predictor: Predictor, blocks: Iterable[Rows]) -> Iterator[Rows]:
-    most = _MOST_SCORES // predictor.n_outputs
-    for block in blocks:
-        for start in range(0, block.size, most):
-            yield block if block.size <= most else block.take(np.arange(start, min(start + most, block.size)))
+    return (block.part(rows) for block in blocks for rows in predictor.slices(block.size))
 
 
 def _row_draws(rows: Rows, salt: int) -> np.ndarray:

@@ -33,7 +33,11 @@ def retrace(model: TreeModel, data: Any, places: Sequence[int]) -> tuple[dict[in
     With them come the features, including the values that the model omits.
     """
     names = tuple(each.name for each in model.features)
-    options = replace(model.options, features=names, class_weight=None, group=None, time=None)
+    kinds: dict[str, Any] = {
+        "categorical": (model.label.name, *(each.name for each in model.features if each.categorical)),
+        "ordered": {each.name: each.values for each in model.features if each.ordered},
+    }
+    options = replace(model.options, **kinds, features=names, class_weight=None, group=None, time=None)
     answers: dict[int, Answer] = {}
     recode = functools.partial(_models_coding, model)
     with open_training_table(
@@ -53,7 +57,7 @@ def _level(table: TrainingTable, recipe: Recipe, model: TreeModel, places: np.nd
     links = np.zeros((len(places), N_LINKS), np.int32)
     features, shares = zip(*map(model.nodes.parent_split, places), strict=True)
     links[:, PARENT_FEATURE], links[:, PARENT_SHARE] = features, np.array(shares) / SHARE_STEP
-    frontier = Frontier(recipe, above, OpenNodes(places, links))
+    frontier = Frontier(recipe, above, OpenNodes(places, links), table.coding.features)
     centres = model.nodes.values[places, 0]
     answer = run_statement(table, frontier, centres, _statement, "show the work")
     order = np.lexsort([answer[name] for name in ("step", "layout", "feature")])

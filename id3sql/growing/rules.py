@@ -14,6 +14,8 @@ ENTROPY, GINI, VARIANCE = range(3)
 TIE = 1e-9  # Scores this close, relative to the node's impurity, are equal.
 FEW_VALUES = 8  # Up to this many values, CART tries every pair of sets when there are many classes.
 MEAN_STEPS = 1e9  # Category means are ordered in this many steps to the standard deviation.
+# The SQL step has columns for each class, and beyond this many it takes longer to plan than to run.
+MANY_CLASSES = 32
 UNLIMITED = 2**31 - 1
 # A column's gain is charged for chance from the first number of categories on, and in full from the second.
 _TEXTBOOK_VALUES, _MANY_VALUES = 10, 20
@@ -56,7 +58,7 @@ def rules_for(options: Options, n_classes: int, n_features: int, design_effect: 
 
 def chance_charge(feature: Feature) -> float:
     """How much of the gain that chance explains is taken off a column's: from 0, none, to 1, all."""
-    n_categories = feature.n_codes - 1 if feature.categorical else 0
+    n_categories = feature.n_codes - 1 if feature.categorical and not feature.ordered else 0
     return min(max((n_categories - _TEXTBOOK_VALUES) / (_MANY_VALUES - _TEXTBOOK_VALUES), 0.0), 1.0)
 
 

@@ -45,7 +45,7 @@ def prune_by_cost(
         joined, roots = join_nodes(judges)
         pickers = [sample.held_out for sample in recipe.samples[-len(judges) :]]
         count = functools.partial(
-            sum_by_node, Router(recipe.features, joined), roots, recipe.rules.n_classes, centre, pickers
+            sum_by_node, Router(table.coding.features, joined), roots, recipe.rules.n_classes, centre, pickers
         )
         stopped = np.split(table.engine.reduce(table.rows.map(count), sum), roots[1:])
         chosen_on = {0: "the out-of-bag rows", 1: f"a {_PRUNING_HOLDOUT:.0%} holdout"}.get(

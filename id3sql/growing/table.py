@@ -13,6 +13,7 @@ from id3sql.engines.base import Blocks, Engine
 from id3sql.errors import Id3SqlError
 from id3sql.growing import repeats
 from id3sql.growing.sampling import Fold, count_copies, folds, lot_size, number_copies
+from id3sql.machine import default_memory_limit
 from id3sql.options import Options
 from id3sql.progress import Progress
 from id3sql.tables.coding import Coding, Rows, plan_coding
@@ -35,8 +36,9 @@ class TrainingTable:
     ) -> None:
         self.engine, self.source, self.progress = engine, source, progress
         self.task_memory = min(options.task_memory, engine.most_task_memory)
+        self.memory_limit = options.memory_limit or default_memory_limit()
         engine.hands_over = options.strategy != "sql"
-        layout = plan_layout(source.names, source.type_of, label, options)
+        layout = plan_layout(source, label, options)
         self.grouped, self.keyed = "group" in layout.roles, False
         self.weighted = "weight" in layout.roles or "frequency" in layout.roles
         self._class_weight = options.class_weight
@@ -46,8 +48,11 @@ class TrainingTable:
         self._read, profiles = engine.keep_apart(profiled, Profile)
         profile = engine.reduce(profiles, merge_profiles) or Profile(layout, options.max_bins)
         progress.show("encoding the table")
-        identifiers = functools.partial(find_identifiers, layout, profile, options.features or ())
-        self.coding = plan_coding(layout, profile, options, identifiers(copies=1))
+        identifiers = functools.partial(
+            find_identifiers, layout, profile, {*(options.features or ()), *layout.levels}
+        )
+        plan = functools.partial(plan_coding, source, layout, profile, options)
+        self.coding = plan(identifiers(copies=1))
         self.n_records = self.coding.n_rows
         self._encoded: Blocks | None = None
         if recode is not None:
@@ -58,7 +63,7 @@ class TrainingTable:
         if (left_out := identifiers(self.repeats.copies)) != self.coding.left_out:
             if self._encoded is not None:
                 engine.release(self._encoded)
-            self.coding, self._encoded = plan_coding(layout, profile, options, left_out), None
+            self.coding, self._encoded = plan(left_out), None
             self.repeats = self._find_repeats(profile)
         if self.n_groups == 1:
             raise Id3SqlError(

@@ -75,7 +75,7 @@ def threshold_of(feature: Feature, tree: Nodes, split: int) -> Any:
 
 def condition_into(features: Sequence[Feature], tree: Nodes, parent: int, child: int) -> Condition:
     feature, branch = features[tree.feature[parent]], child - int(tree.first_child[parent])
-    two_way = not (feature.categorical and tree.multiway)
+    two_way = not feature.splits_by_value(tree.multiway)
     heavier = two_way and int(tree.heavier_branch(parent)) == branch
     if feature.categorical:
         codes = tree.codes_into(child).tolist()

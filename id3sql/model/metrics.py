@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from id3sql.tables.coding import Rows
-from id3sql.tables.columns import to_arrow, to_numpy
+from id3sql.tables.sample import sum_by_value
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_PROBABILITY = 1e-15
-# AUC compares odds, which are as fine near 1 as near 0, to 16 significant bits,
-# which bounds what a partition has to send.
-_KEPT_BITS = np.uint32(0xFFFFFF00)
+# AUC compares odds, which are as fine near 1 as near 0, to 16 significant bits, which bounds what a partition
+# has to keep and send. Each class has its own odds, so from this many classes, each doubling takes a bit off.
+_AUC_BITS, _AUC_CLASSES_IN_FULL = 16, 8
 
 
 class Tally:
@@ -30,10 +30,10 @@ class Tally:
         self.confusion = np.zeros((n_classes, n_classes))
         self.strangers: dict[Any, np.ndarray] = {}  # Rows of `confusion` for labels that are not classes.
         self.sums = np.zeros(5)  # The weight and the log loss; or the weight, |e|, e², y and y².
-        ranked = [] if not with_auc else [1] if n_classes == 2 else range(n_classes)
-        # For each class: its distinct probabilities, and the weight of the other rows and its own at each.
-        self.ranks: dict[int, tuple[np.ndarray, np.ndarray]]
-        self.ranks = {label: (np.empty(0, np.uint32), np.empty((0, 2))) for label in ranked}
+        # Two classes have the same AUC, so one serves.
+        self.ranked = range(0) if not with_auc else range(1, 2) if n_classes == 2 else range(n_classes)
+        # In parts: keys for a class and its odds, and at each the weight of all rows and of the class's.
+        self.ranks: list[tuple[np.ndarray, np.ndarray]] = []
         self.unseen: Counter[str] = Counter()
         self.n_rows = self.n_left_out = 0
         self.stop_sum = 0.0  # Of a single tree; see `stop_sum`.
@@ -65,11 +65,15 @@ class Tally:
         self.sums[0] += weight.sum()
         own = scores[np.arange(len(target)), target * known] * known
         self.sums[1] -= (weight * np.log(np.maximum(own, _LEAST_PROBABILITY))).sum()
-        for label in self.ranks:
-            odds = scores[:, label] / np.maximum(1 - scores[:, label], _LEAST_PROBABILITY)
-            keys = odds.astype(np.float32).view(np.uint32) & _KEPT_BITS
-            is_own = target == label
-            self._add_ranks(label, keys, weight * ~is_own, weight * is_own)
+        if self.ranked:
+            keys = self._rank_keys(scores)
+            distinct, totals = sum_by_value(keys.reshape(-1), np.repeat(weight, len(self.ranked))[:, None])
+            self._add_ranks(distinct, np.column_stack([totals, np.zeros(len(totals))]))
+            rows_own = np.flatnonzero(known & (target >= self.ranked.start))
+            distinct, totals = sum_by_value(
+                keys[rows_own, target[rows_own] - self.ranked.start], weight[rows_own, None]
+            )
+            self._add_ranks(distinct, np.column_stack([np.zeros(len(totals)), totals]))
 
     def merge(self, other: Tally) -> Tally:
         self.confusion += other.confusion
@@ -83,8 +87,8 @@ class Tally:
         self.n_left_out += other.n_left_out
         for label, row in other.strangers.items():
             self.strangers[label] = self.strangers.get(label, 0) + row
-        for label, (keys, weights) in other.ranks.items():
-            self._add_ranks(label, keys, *weights.T)
+        for part in other.ranks:
+            self._add_ranks(*part)
         return self
 
     @property
@@ -119,7 +123,7 @@ class Tally:
         strangers = sorted(self.strangers)
         matrix = np.vstack([self.confusion, *(self.strangers[label] for label in strangers)])
         areas = [
-            area for _, weights in self.ranks.values() if (area := _area_under_curve(weights)) is not None
+            area for weights in self._weights_by_rank() if (area := _area_under_curve(weights)) is not None
         ]
         return Evaluation(
             **shared,
@@ -131,16 +135,31 @@ class Tally:
             matrix=tuple(map(tuple, np.pad(matrix, ((0, 0), (0, len(strangers)))).tolist())),
         )
 
-    def _add_ranks(self, label: int, keys: np.ndarray, others: np.ndarray, own: np.ndarray) -> None:
-        known, weights = self.ranks[label]
-        encoded = to_arrow(np.concatenate([known, keys])).dictionary_encode()  # Hashing beats a sort here.
-        places, distinct = to_numpy(encoded.indices), to_numpy(encoded.dictionary)
-        order = np.argsort(distinct)
-        sums = [
-            np.bincount(places, np.concatenate(pair), len(distinct))
-            for pair in zip(weights.T, (others, own), strict=True)
-        ]
-        self.ranks[label] = distinct[order], np.column_stack(sums)[order]
+    def _rank_keys(self, scores: np.ndarray) -> np.ndarray:
+        """For each row and ranked class, a number that sorts by the class and then by its odds."""
+        scores = scores[:, self.ranked.start :]
+        odds = (scores / np.maximum(1 - scores, _LEAST_PROBABILITY)).astype(np.float32)
+        dropped_bits = 24 - _AUC_BITS + (self.n_classes // _AUC_CLASSES_IN_FULL).bit_length()
+        return (odds.view(np.uint32) >> np.uint32(dropped_bits)) + (np.array(self.ranked, np.int64) << 32)
+
+    def _add_ranks(self, keys: np.ndarray, weights: np.ndarray) -> None:
+        self.ranks.append((keys, weights))
+        # Summing only when the new parts outweigh the old keeps the work linear.
+        if sum(len(part) for part, _ in self.ranks) > 2 * len(self.ranks[0][0]):
+            self._sum_ranks()
+
+    def _sum_ranks(self) -> None:
+        keys, weights = map(np.concatenate, zip(*self.ranks, strict=True))
+        self.ranks = [sum_by_value(keys, weights)]
+
+    def _weights_by_rank(self) -> list[np.ndarray]:
+        """For each ranked class, from its lowest odds up: the weight of all rows, and of its own."""
+        if not self.ranks:
+            return []
+        self._sum_ranks()
+        keys, weights = self.ranks[0]
+        order = np.argsort(keys)
+        return np.split(weights[order], np.flatnonzero(np.diff(keys[order] >> 32)) + 1)
 
 
 def stop_sum(stops: np.ndarray, weight: np.ndarray | None) -> float:
@@ -154,7 +173,8 @@ def merge_tallies(partitions: Iterable[list[Tally]]) -> list[Tally]:
 
 
 def _area_under_curve(weights: np.ndarray) -> float | None:
-    others, own = weights.T
+    own = weights[:, 1]
+    others = weights[:, 0] - own
     pairs = others.sum() * own.sum()
     return float((own * (np.cumsum(others) - others / 2)).sum() / pairs) if pairs else None
 

@@ -68,16 +68,13 @@ class Nodes:
     @property
     def values(self) -> np.ndarray:
         """What each node predicts: its class probabilities, or one column of numbers."""
-        return self.values_at(slice(None))
-
-    def values_at(self, nodes: np.ndarray | slice) -> np.ndarray:
         if self.stored_values is not None:
-            return self.stored_values[nodes]
-        if self.regression:
-            return self.stats[nodes, MEAN : MEAN + 1]
-        if self.prior_counts is None:
-            return self.stats[nodes] / self.rows[nodes, None]
-        return (self.stats[nodes] + self.prior_counts) / (self.rows[nodes, None] + self.prior_counts.sum())
+            return self.stored_values
+        return (
+            self.stats[:, MEAN : MEAN + 1]
+            if self.regression
+            else smoothed_rates(self.stats, self.prior_counts)
+        )
 
     @property
     def rates(self) -> np.ndarray:
@@ -176,6 +173,11 @@ class Nodes:
             joined.feature[offset : offset + len(leaves)] = LEAF
             joined.n_children[offset : offset + len(leaves)] = 0
         return joined
+
+
+def smoothed_rates(counts: np.ndarray, prior_counts: np.ndarray | None) -> np.ndarray:
+    counts = counts.astype(np.float64, copy=False) if prior_counts is None else counts + prior_counts
+    return counts / counts.sum(axis=1, keepdims=True)
 
 
 def join_nodes(parts: Sequence[Nodes]) -> tuple[Nodes, np.ndarray]:

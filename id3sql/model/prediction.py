@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from id3sql.model.metrics import Tally, stop_sum
-from id3sql.model.nodes import Nodes, join_nodes
+from id3sql.model.nodes import LEAF, Nodes, join_nodes, smoothed_rates
 from id3sql.model.routing import Router
 from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
 
 # Scores this close tie, so that the order in which a forest's are added never decides a class.
 CLASS_TIE = 1e-12
+_MOST_SCORES = 2_000_000  # Held at once, as rows times classes.
+_MOST_PLAIN_VALUES = 16_000_000  # Beyond this many, a forest keeps counts in their place.
 
 
 class Cutoff(NamedTuple):
@@ -39,6 +42,24 @@ def decide(scores: np.ndarray, class_weights: np.ndarray, cutoff: Cutoff | None 
     return chosen
 
 
+class _LeafCounts:
+    """A tree's probabilities in a tenth of the memory: the counts of the nodes where rows can stop."""
+
+    def __init__(self, tree: Nodes) -> None:
+        can_stop = (tree.feature == LEAF) | tree.multiway
+        self.row_of = (np.cumsum(can_stop) - 1).astype(np.int32)
+        self.prior_counts = tree.prior_counts
+        counts = tree.stats[can_stop]
+        is_whole = np.all(counts == np.floor(counts))
+        self.counts = counts.astype(np.min_scalar_type(int(counts.max()))) if is_whole else counts
+
+    def take(self, nodes: np.ndarray, axis: int) -> np.ndarray:
+        """As an array of the tree's values would."""
+        if len(nodes) > len(self.counts):
+            return smoothed_rates(self.counts, self.prior_counts).take(self.row_of.take(nodes), axis)
+        return smoothed_rates(self.counts.take(self.row_of.take(nodes), axis), self.prior_counts)
+
+
 class Predictor:
     """`on_codes` walks the training table's own codes; otherwise `router.encode` makes the codes."""
 
@@ -49,15 +70,28 @@ class Predictor:
         class_weights: np.ndarray,
         on_codes: bool = False,
     ) -> None:
-        nodes, roots = join_nodes(trees)
+        # Routing needs only each node's rows, and a copy of all the class counts would be large.
+        nodes, roots = join_nodes([replace(tree, stats=tree.rows[:, None]) for tree in trees])
         self.router = Router(features, nodes) if on_codes else Router.for_new_rows(features, nodes)
         self.roots: list[int] = roots.tolist()
-        self.values = np.concatenate([tree.values for tree in trees])
-        self.class_weights = class_weights
+        self.class_weights, self.n_outputs = class_weights, len(class_weights) or 1
+        is_large = len(trees) > 1 and self.n_outputs > 1 and len(nodes) * self.n_outputs > _MOST_PLAIN_VALUES
+        self._values_by_root = {
+            root: _LeafCounts(tree) if is_large else np.ascontiguousarray(tree.values)
+            for root, tree in zip(self.roots, trees, strict=True)
+        }
 
     @property
-    def n_outputs(self) -> int:
-        return self.values.shape[1]
+    def values(self) -> np.ndarray:
+        """Of a single tree: what each node predicts."""
+        values = self._values_by_root[0]
+        assert isinstance(values, np.ndarray)
+        return values
+
+    def slices(self, n_rows: int) -> Iterator[slice]:
+        """Runs of rows whose scores take little memory, however many classes there are."""
+        most = _MOST_SCORES // self.n_outputs
+        return (slice(start, start + most) for start in range(0, max(n_rows, 1), most))
 
     def scores(self, codes: np.ndarray, unseen: np.ndarray | None = None) -> np.ndarray:
         """The class probabilities, or a column of values, averaged over the trees.
@@ -67,7 +101,7 @@ class Predictor:
         """
         if len(self.roots) == 1:
             return self.values.take(self.router.walk(codes, unseen=unseen), axis=0)
-        total = np.zeros((len(codes), self.values.shape[1]))
+        total = np.zeros((len(codes), self.n_outputs))
         for root in self.roots:
             total += self.tree_values(codes, root)
         if unseen is not None:
@@ -79,13 +113,19 @@ class Predictor:
         return total / len(self.roots)
 
     def tree_values(self, codes: np.ndarray, root: int) -> np.ndarray:
-        return self.values.take(self.router.walk(codes, root, n_trees=len(self.roots)), axis=0)
+        stops = self.router.walk(codes, root, n_trees=len(self.roots))
+        stops -= root
+        return self._values_by_root[root].take(stops, 0)
 
     def unseen_counts(self, unseen: np.ndarray) -> dict[str, int]:
         counts = np.bincount(unseen[unseen >= 0])
         return {self.router.features[column].name: int(counts[column]) for column in np.flatnonzero(counts)}
 
     def tally(self, rows: Rows, tally: Tally, strangers: Sequence[Any] = ()) -> None:
+        for part in self.slices(rows.size):
+            self._tally(rows.part(part), tally, strangers)
+
+    def _tally(self, rows: Rows, tally: Tally, strangers: Sequence[Any]) -> None:
         unseen = np.full(rows.size, -1, np.int32)
         if len(self.roots) == 1:
             stops = self.router.walk(rows.codes, unseen=unseen)

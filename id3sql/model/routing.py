@@ -50,7 +50,7 @@ class Router:
                 missing = nodes.missing_branch[splits]
                 self.steps[splits, _IF_MISSING] = np.where(missing == NONE_SEEN, heavier[splits], 2 * missing)
                 continue
-            if not nodes.multiway:
+            if not feature.splits_by_value(nodes.multiway):
                 self.otherwise[splits] = heavier[splits]
             owner, codes, turns = _category_turns(nodes, splits)
             self.steps[splits, _IF_MISSING] = self.otherwise[splits]

@@ -153,8 +153,7 @@ class Scorer:
         predictor, outputs = self.predictor, self.outputs
         codes, unseen = predictor.router.encode(columns, n_rows), np.full(n_rows, -1, np.int32)
         if self._node_predictions is None:
-            scores = predictor.scores(codes, unseen)
-            predicted = decide(scores, predictor.class_weights, outputs.cutoff)
+            predicted, scores = self._by_forest(codes, unseen)
         else:
             stops = predictor.router.walk(codes, unseen=unseen)
             predicted = self._node_predictions.take(stops)
@@ -165,6 +164,15 @@ class Scorer:
         if outputs.explanation:
             arrays += [to_arrow(stops), rules_by_row(self._tree, codes, stops, unseen >= 0)]
         return arrays
+
+    def _by_forest(self, codes: np.ndarray, unseen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The predictions, and the scores if they are wanted."""
+        predicted, kept = [], []
+        for rows in self.predictor.slices(len(codes)):
+            scores = self.predictor.scores(codes[rows], unseen[rows])
+            predicted.append(decide(scores, self.predictor.class_weights, self.outputs.cutoff))
+            kept.append(scores if self.outputs.probabilities else np.empty((0, 0)))
+        return np.concatenate(predicted), np.concatenate(kept)
 
     def _note_unseen(self, counts: dict[str, int], n_rows: int) -> None:
         if counts and self.outputs.refuses_unseen:

@@ -192,7 +192,7 @@ def _by_node(columns: list[list[float]]) -> np.ndarray:
 def _check_shape(tree: Nodes, features: list[Feature], n_classes: int) -> None:
     """The compiled walk checks no bounds, so a file must not be able to lead it astray."""
     size, splits = len(tree), tree.feature != LEAF
-    two_way = np.array([not (feature.categorical and tree.multiway) for feature in features])
+    two_way = np.array([not feature.splits_by_value(tree.multiway) for feature in features])
     n_codes = np.array([feature.n_codes for feature in features])
     sound = (
         all(len(getattr(tree, name)) == size for name in _ARRAYS if name != "codes")

@@ -10,15 +10,13 @@ import pyarrow as pa
 from id3sql.tables.bins import Feature
 from id3sql.tables.columns import STORAGE
 
+_OPTIONAL = ("n_omitted", "omitted_lookalikes", "ordered", "zone")
 _EDGE_TYPES = {"int64": np.int64, "float64": np.float64}
 
 
 def feature_content(feature: Feature) -> dict[str, Any]:
     content: dict[str, Any] = {"name": feature.name, "type": feature.type, "has_missing": feature.has_missing}
-    if feature.n_omitted:
-        content["n_omitted"] = feature.n_omitted
-    if feature.zone:
-        content["zone"] = feature.zone
+    content |= {name: getattr(feature, name) for name in _OPTIONAL if getattr(feature, name)}
     if feature.categories is not None:
         values = feature.categories.to_pylist()
         content["categories"] = _finite(values) if pa.types.is_floating(feature.categories.type) else values
@@ -30,8 +28,10 @@ def feature_content(feature: Feature) -> dict[str, Any]:
 
 def read_feature(content: dict[str, Any]) -> Feature:
     name, kind = content["name"], content["type"]
-    shared = {"has_missing": content["has_missing"], "n_omitted": content.get("n_omitted", 0)}
-    shared["zone"] = content.get("zone")
+    shared = {
+        "has_missing": content["has_missing"],
+        **{key: content[key] for key in _OPTIONAL if key in content},
+    }
     if "categories" in content:
         values = content["categories"]
         values = list(map(float, values)) if kind in ("float", "decimal") else values

@@ -106,7 +106,7 @@ def _branches(features: Sequence[Feature], tree: Nodes, split: int, columns: Col
         )
         for each, child in zip(conditions, tree.children(split), strict=True)
     ]
-    if feature.categorical and tree.multiway:
+    if feature.splits_by_value(tree.multiway):
         words = f"any other {feature.name}" + (", or missing" if none_missing else "")
         return [*branches, _Branch(column.passes_none(conditions), split, True, words)]
     return branches[::-1] if feature.categorical and conditions[0].takes_unseen else branches

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from id3sql.errors import Id3SqlError
+from id3sql.limits import MAX_SQL_BRANCHES
 from id3sql.model.prediction import CLASS_TIE, Cutoff, decide
 from id3sql.model.scorer import Outputs
 from id3sql.queries import literals
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from id3sql.model.base import Model
     from id3sql.model.tree import TreeModel
 
-# In all the new columns together. DuckDB takes over 10 KB of memory to plan each; see docs/limits.md.
-MAX_SQL_BRANCHES = 500_000
 _VALUES_PER_BRANCH = 10  # This many listed categories are about as long as a branch.
 _LARGE_FROM_TESTS = 45  # In all the new columns together. A test is up to 150 bytes of JVM code.
 

@@ -35,7 +35,7 @@ _INFINITY = "CAST('inf' AS DOUBLE)"
 
 def gain_query(model: TreeModel, node_id: int, table: str, dialect: str) -> str:
     spec = replace(scoring_for(model, dialect), parent_splits=[model.nodes.parent_split(node_id)])
-    body = Statement(gain_ctes(model, spec, node_id, table), gain_table(spec)).text
+    body = Statement(gain_ctes(model, spec, node_id, table), gain_table(model, spec)).text
     return literals.finished(f"{_heading(model, spec, node_id)}\n{body}")
 
 
@@ -53,7 +53,7 @@ def scoring_for(model: TreeModel, dialect: str) -> Scoring:
     return Scoring(
         spoken,
         rules_for(model.options, len(model.classes), len(model.features), model.summary.design_effect),
-        model.features,
+        [feature.as_split() for feature in model.features],
         feature_literals=[literals.text(spoken, feature.name) for feature in model.features],
         class_literals=[literals.literal(spoken, label) for label in model.label.values],
         class_names=_class_endings(model.label),
@@ -81,10 +81,10 @@ def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list
     return ctes
 
 
-def gain_table(spec: Scoring) -> str:
+def gain_table(model: TreeModel, spec: Scoring) -> str:
     """The last SELECT: a row for each feature, the winner first."""
     impurity = spec.impurity
-    columns = ["feature", *([f"{_split(spec)} AS split"] if spec.has_cuts else []), impurity]
+    columns = ["feature", *([f"{_split(model, spec)} AS split"] if spec.has_cuts else []), impurity]
     columns += [f"{impurity} - coalesce(gain, 0) AS conditional_{impurity}", "coalesce(gain, 0) AS gain"]
     columns += ["coalesce(gain / nullif(split_info, 0), 0) AS gain_ratio"] if spec.rules.gain_ratio else []
     columns += ["merit"] if spec.rules.gain_ratio or spec.has_many_valued else []
@@ -101,7 +101,7 @@ def _heading(model: TreeModel, spec: Scoring, node_id: int) -> str:
         "It is a leaf." if node.is_leaf else f"It splits on {node.feature}, with a gain of {node.gain:.4g}."
     )
     lines = [f"The gain of each feature at node {node_id} ({model.rule(node_id)}), best first.", outcome]
-    if spec.has_cuts and not all(feature.categorical for feature in model.features):
+    if spec.has_cuts and not all(feature.categorical for feature in spec.features):
         lines.append("`split` ends at the last value or bin on the left; the tree cuts in the gap after it.")
     return "\n".join(map(literals.comment, [*lines, *class_legend(model, spec)]))
 
@@ -141,7 +141,7 @@ def _edges(spec: Scoring, table: str) -> list[Cte]:
     dialect, select, source = spec.dialect, [], "(SELECT 1) AS one_row"
     for place, feature in _binned(spec).items():
         if feature.n_omitted:  # The model does not keep them, so they are read from the table.
-            column = SqlColumn.named(dialect, feature.name, feature.type)
+            column = own_columns(dialect, [feature])[feature.name]
             array = f"array_sort(array_agg(DISTINCT {column.value}) FILTER (WHERE {column.present().sql}))"
             source = literals.table_name(dialect, table)
         else:
@@ -158,7 +158,7 @@ def _edges(spec: Scoring, table: str) -> list[Cte]:
 
 def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
     dialect, columns, binned = spec.dialect, own_columns(spec.dialect, model.features), _binned(spec)
-    label = SqlColumn.named(dialect, model.label.name, model.label.type)
+    label = own_columns(dialect, [model.label])[model.label.name]
     tests = [label.present().sql, *path_predicates(model, node_id, columns)]
     select = [f"{label.value} AS label"]
     if not model.classes:  # Sums of squares about the node's mean lose no digits.
@@ -170,6 +170,8 @@ def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
             factors.append(_weight(dialect, literals.column_name(dialect, name), scale))
             tests.append(f"{literals.column_name(dialect, name)} > 0")
     select += [f"{' * '.join(factors)} AS weight"] if factors else []
+    if any(feature.has_lookalikes for feature in model.features):  # The melt gives all text one collation.
+        columns = {name: replace(each, may_be_collated=each.type == "text") for name, each in columns.items()}
     values = [
         _value(columns[feature.name], feature, f"id3sql_edges{place}" if place in binned else None)
         for place, feature in enumerate(model.features)
@@ -197,18 +199,22 @@ def _weight(dialect: Dialect, column: str, scale: float | None) -> str:
 def _value(column: SqlColumn, feature: Feature, edges: str | None) -> str:
     """A cell as text, so that all features share one column; NULL if it is missing."""
     cell, may_be_nan = column.value, bool(column.is_nan)
+    if feature.ordered:
+        arms = (f"WHEN {column.among([level])} THEN '{rank}'" for rank, level in enumerate(feature.values, 1))
+        return "\n  ".join(["CASE", *arms]) + "\nEND"
     if edges:
         cell = column.dialect.count_below.format(array=edges, value=cell)
     elif not feature.categorical and not len(feature.edges) + feature.n_omitted:
         cell = "0"  # Training saw at most one value, so all share a bin.
     elif may_be_nan:
         cell = f"CAST({cell} AS DOUBLE) + 0"  # Adding 0 turns -0.0 into 0.0.
-    as_text = f"CAST({cell} AS STRING)"
+    is_text = column.may_be_collated and cell != column.reference
+    as_text = cell if is_text else f"CAST({cell} AS STRING)"
     needs_test = feature.has_missing and (may_be_nan or cell != column.value)
     return f"CASE WHEN {column.present().sql} THEN {as_text} END" if needs_test else as_text
 
 
-def _split(spec: Scoring) -> str:
+def _split(model: TreeModel, spec: Scoring) -> str:
     """The test that leads to the left branch of each feature's best split."""
     arms = ["WHEN gain IS NULL THEN NULL"]
     categories = spec.among(lambda feature: feature.categorical)
@@ -226,4 +232,11 @@ def _split(spec: Scoring) -> str:
         arms.append(
             f"WHEN feature = {spec.feature_literals[place]} THEN '<= ' || CAST({edge} AS STRING){ending}"
         )
+    for name, feature in zip(spec.feature_literals, model.features, strict=True):
+        if feature.ordered:
+            levels = ", ".join(literals.text(spec.dialect, show(level)) for level in feature.values)
+            level = spec.dialect.element.format(
+                array=spec.dialect.array.format(levels), place="CAST(value AS INT) - 1"
+            )
+            arms.append(f"WHEN feature = {name} THEN '<= ' || {level}{ending}")
     return "\n  ".join(["CASE", *arms, f"ELSE '<= ' || value{ending}"]) + "\nEND"

@@ -5,7 +5,6 @@ For the others it is false or NULL, so none may be negated. NaN sorts above ever
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,8 +17,6 @@ from id3sql.tables.bins import Feature
 
 if TYPE_CHECKING:
     from id3sql.model.tree import TreeModel
-
-_CODE = re.compile(r"[-+.:/0-9]+|true|false", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,10 +38,6 @@ class SqlColumn:
     reference: str
     type: str
     may_be_collated: bool = False
-
-    @classmethod
-    def named(cls, dialect: Dialect, name: str, kind: str) -> SqlColumn:
-        return cls(dialect, column_name(dialect, name), kind, may_be_collated=kind == "text")
 
     @property
     def value(self) -> str:
@@ -75,7 +68,7 @@ class SqlColumn:
                 takes_missing, f"{self.value} > {literal(self.dialect, condition.above)}"
             )
         if condition.values is not None:
-            test = self._among(condition.values, "=", "IN")
+            test = self.among(condition.values)
         elif condition.at_most is not None:
             test = f"{self.value} <= {literal(self.dialect, condition.at_most)}"
         else:
@@ -88,10 +81,10 @@ class SqlColumn:
         if not listed:
             return self.present()
         return self._or_missing_if(
-            not any(each.missing for each in conditions), self._among(listed, "<>", "NOT IN")
+            not any(each.missing for each in conditions), self.among(listed, "<>", "NOT IN")
         )
 
-    def _among(self, values: Sequence[Any], for_one: str, for_many: str) -> str:
+    def among(self, values: Sequence[Any], for_one: str = "=", for_many: str = "IN") -> str:
         # Adding 0 turns -0.0 into 0.0, which a long IN list would tell apart.
         cell = f"{self.value} + 0" if self.type == "float" and 0 in values else self.value
         first, *others = (literal(self.dialect, value) for value in values)
@@ -110,20 +103,14 @@ Columns = Mapping[str, SqlColumn]
 
 
 def own_columns(dialect: Dialect, features: Iterable[Feature]) -> Columns:
-    """The features under the user's names, with the types that they had in training."""
+    """The features under the user's names, with the types that they had in training.
+
+    Only text that a collation could confuse is compared byte by byte, so that other tests stay easy to read.
+    """
     return {
-        each.name: SqlColumn(dialect, column_name(dialect, each.name), each.type, _may_be_collated(each))
+        each.name: SqlColumn(dialect, column_name(dialect, each.name), each.type, each.has_lookalikes)
         for each in features
     }
-
-
-def _may_be_collated(feature: Feature) -> bool:
-    """Codes such as 007 or TRUE are compared plainly, since a table may hold them as numbers or booleans."""
-    if feature.type != "text":
-        return False
-    values = feature.values  # None are kept of a feature that no split uses.
-    are_codes = all(map(_CODE.fullmatch, values)) and len(set(map(str.lower, values))) == len(values)
-    return not (values and are_codes)
 
 
 def branch_conditions(features: Sequence[Feature], tree: Nodes, split: int) -> list[Condition]:

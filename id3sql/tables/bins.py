@@ -37,6 +37,7 @@ class Feature:
 
     With `exact`, the edges are the column's distinct values; otherwise they are cuts between them. They
     are int64 for dates, timestamps and integers too large for a float, and float64 for other numbers.
+    With `ordered`, the categories are levels in their own order, including any that no training row had.
     """
 
     name: str
@@ -46,6 +47,8 @@ class Feature:
     exact: bool = True
     has_missing: bool = False
     n_omitted: int = 0  # How many values `without_values` dropped.
+    omitted_lookalikes: bool = False  # See `has_lookalikes`.
+    ordered: bool = False
     zone: str | None = None  # The time zone in which the training table showed a timestamptz.
 
     @property
@@ -64,14 +67,39 @@ class Feature:
             return len(self.categories) + self.n_omitted + 1
         return len(self.edges) + self.n_omitted + (1 if self.exact else 2)
 
+    @functools.cached_property
+    def has_lookalikes(self) -> bool:
+        """Whether a collation, which may ignore case, accents and spaces, could confuse two categories."""
+        if self.type != "text" or self.n_omitted:
+            return self.omitted_lookalikes
+        letters = pc.utf8_normalize(pc.utf8_lower(self.categories), "NFKD")
+        bare = pc.replace_substring_regex(letters, r"[\p{Mn}\p{Cc}\p{Cf}]| +$", "")
+        return len(pc.unique(pc.replace_substring(bare, "ß", "ss"))) < len(bare)
+
+    def splits_by_value(self, multiway: bool) -> bool:
+        """Whether it gets a branch per value in a tree that is, or is not, multiway."""
+        return multiway and self.categorical and not self.ordered
+
+    def as_split(self) -> Feature:
+        """The column as the split rule sees it. Ordered levels are the numbers 1, 2 and so on."""
+        if not self.ordered:
+            return self
+        ranks = np.arange(1.0, self.n_codes)
+        return Feature(self.name, "integer", edges=ranks, has_missing=self.has_missing)
+
     def with_zone(self, source: Any) -> Feature:
         """Remember the training table's time zone, in which later times that lack one are read."""
         return replace(self, zone=source.zone_of(self.name)) if self.type == "timestamptz" else self
 
     def without_values(self) -> Feature:
         """For a column that no split uses: a model has no need of its values, which may be private."""
+        if self.ordered:  # The user declared its levels, and a gain query needs their order.
+            return self
         if self.categories is not None:
-            return replace(self, categories=pa.nulls(0, self.categories.type), n_omitted=self.n_codes - 1)
+            none = pa.nulls(0, self.categories.type)
+            return replace(
+                self, categories=none, n_omitted=self.n_codes - 1, omitted_lookalikes=self.has_lookalikes
+            )
         return replace(self, edges=self.edges[:0].copy(), n_omitted=self.n_codes - 1) if self.exact else self
 
     @functools.cached_property

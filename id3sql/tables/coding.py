@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from id3sql.errors import Id3SqlError, source_changed
-from id3sql.limits import MAX_CATEGORIES, MAX_CLASSES
+from id3sql.errors import Id3SqlError, listing, source_changed
+from id3sql.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_TEXT_MB
 from id3sql.options import DEFAULT_HOLDOUT, Options
 from id3sql.tables.bins import Feature, code_type, encode_columns
 from id3sql.tables.columns import NUMBER_TYPES, Categories, Column, to_numpy
@@ -45,6 +45,9 @@ class Rows(NamedTuple):
     @property
     def n_table_rows(self) -> int:
         return self.size if self.copies is None else int(self.copies.sum())
+
+    def part(self, rows: slice) -> Rows:
+        return Rows(*(None if array is None else array[rows] for array in self))  # type: ignore[arg-type]
 
     def take(self, rows: np.ndarray) -> Rows:
         return Rows(*(None if array is None else array.take(rows, axis=0) for array in self))  # type: ignore
@@ -112,7 +115,9 @@ class Coding:
         return block.total_weight
 
 
-def plan_coding(layout: Layout, profile: Profile, options: Options, left_out: dict[str, str]) -> Coding:
+def plan_coding(
+    source: Any, layout: Layout, profile: Profile, options: Options, left_out: dict[str, str]
+) -> Coding:
     if profile.n_rows == 0:
         needs = [f"a value of {layout.label.name!r}"] if profile.n_unlabelled else []
         needs += [f"a {role} above 0" for role in ("weight", "frequency") if role in layout.roles]
@@ -123,6 +128,10 @@ def plan_coding(layout: Layout, profile: Profile, options: Options, left_out: di
         _feature(layout.features[place], profile.columns[place], profile.n_rows, options.max_bins)
         for place in places
     ]
+    features = [
+        (_in_order(each, layout.levels[each.name]) if each.name in layout.levels else each).with_zone(source)
+        for each in features
+    ]
     if not features:
         raise Id3SqlError(
             f"There are no features: all but the label are identifiers ({', '.join(left_out)}). "
@@ -132,7 +141,9 @@ def plan_coding(layout: Layout, profile: Profile, options: Options, left_out: di
     design_effect = (profile.weight_norm / mean_weight) ** 2 / profile.frequency if options.weight else 1.0
     return Coding(
         features=features,
-        label=_label(layout.label, profile, options),
+        label=replace(_label(layout.label, profile, options), has_missing=profile.n_unlabelled > 0).with_zone(
+            source
+        ),
         places=places,
         left_out=left_out,
         n_rows=profile.n_rows,
@@ -151,7 +162,8 @@ def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) ->
         categories = seen.distinct.values()
         if categories is None:
             raise Id3SqlError(
-                f"Column {column.name!r} has over {MAX_CATEGORIES:,} categories, which is the limit. "
+                f"Column {column.name!r} has over {MAX_CATEGORIES:,} categories or {MAX_TEXT_MB} MB of them, "
+                "which is the limit. "
                 "Group its values, or leave it out with exclude."
             )
         return Feature(column.name, column.type, _sorted(categories), has_missing=has_missing)
@@ -161,6 +173,20 @@ def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) ->
     if not exact:
         edges = equal_frequency_cuts(edges, counts[:, 0], max_bins, column.type, is_sample)
     return Feature(column.name, column.type, edges=edges, exact=exact, has_missing=has_missing)
+
+
+def _in_order(found: Feature, levels: pa.Array) -> Feature:
+    assert found.categories is not None
+    feature = replace(found, categories=levels, ordered=True)
+    codes = feature.category_codes(found.categories)[1:]
+    if unlisted := [
+        value for value, code in zip(found.values, codes, strict=True) if code == feature.n_codes
+    ]:
+        raise Id3SqlError(
+            f"Column {found.name!r} has {listing(unlisted, 5)}, which its order does not list. Give all its "
+            f"levels in ordered, or drop the order with categorical=[{found.name!r}]."
+        )
+    return replace(feature, has_missing=found.has_missing or bool(np.any(codes == 0)))
 
 
 def _period_ends(profile: Profile, options: Options) -> np.ndarray:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
-from id3sql.machine import physical_memory
+from id3sql.machine import usable_memory
 from id3sql.tables.reading.delimited import DelimitedSource
 from id3sql.tables.reading.file import NO_DEFAULTS, File, FileDefaults
 from id3sql.tables.reading.header import Expected, respell
@@ -50,7 +50,7 @@ def open_file(
     is_scored = types is not None and label is None
     types = types or {}
     header_names = [*([] if label is None else [label]), *types]
-    memory_limit = memory_limit or min(_MOST_KEPT, physical_memory() // 8)
+    memory_limit = memory_limit or min(_MOST_KEPT, usable_memory() // 8)
     with _reading(file):
         local, format = unpack(file)
         if format == "excel":  # Its numbers have no decimal mark of their own.
@@ -89,6 +89,15 @@ class FileTable:
             for name, survey in inference.surveys.items()
             if name in roles.types and (survey.code is not None or self._stored[name].name not in untyped)
         }.union(self.index)
+
+    def levels_of(self, name: str) -> pa.Array | None:
+        """Lowest first, of ordered categories. Of the formats, only Parquet keeps them."""
+        with _reading(self._file):
+            return (
+                self._source.levels_of(self._stored[name].name)
+                if hasattr(self._source, "levels_of")
+                else None
+            )
 
     def whole(self) -> pa.Table:
         """Every column, typed, but under the file's own name and never forced into a model's type."""

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from id3sql.limits import MAX_CATEGORIES
+from id3sql.limits import MAX_CATEGORIES, MAX_TEXT_MB
 from id3sql.tables.columns import NUMBER_TYPES, Column, to_numpy
 from id3sql.tables.layout import Layout
 from id3sql.tables.profile import ColumnProfile, Profile
@@ -51,7 +51,7 @@ def find_identifiers(
 def _text_reason(seen: ColumnProfile, n_rows: float) -> str:
     values = seen.distinct.values()
     if values is None:
-        return _TOO_MANY
+        return f"an identifier or free text: over {MAX_CATEGORIES:,} values, or {MAX_TEXT_MB} MB of them"
     return "an identifier: nearly all values differ" if len(values) >= max(11, _NEARLY_ALL * n_rows) else ""
 
 

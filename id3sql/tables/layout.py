@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from id3sql.errors import Id3SqlError
 from id3sql.limits import MAX_COLUMNS, MAX_TARGET
@@ -21,6 +22,7 @@ from id3sql.tables.columns import (
     select_rows,
 )
 from id3sql.tables.hashing import hash_cells
+from id3sql.tables.levels import plan_feature
 
 
 class Layout(NamedTuple):
@@ -28,6 +30,7 @@ class Layout(NamedTuple):
     label: Column
     roles: Mapping[str, Column]  # The weight, frequency, group and time, where they are given.
     first_column: str | None = None  # Of the whole table.
+    levels: Mapping[str, pa.Array] = {}  # Of the ordered features.
 
     @property
     def columns(self) -> list[Column]:
@@ -53,10 +56,11 @@ class Block(NamedTuple):
         return self.weight * self.frequency
 
 
-def plan_layout(names: Sequence[str], type_of: Callable[[str], str], label: str, options: Options) -> Layout:
+def plan_layout(source: Any, label: str, options: Options) -> Layout:
+    names, type_of = source.names, source.type_of
     require_columns([label], names, "the label")
-    for option in ("features", "exclude", "categorical"):
-        require_columns(getattr(options, option) or (), names, f"named in {option}")
+    for option in ("features", "exclude", "categorical", "ordered"):
+        require_columns(list(getattr(options, option) or ()), names, f"named in {option}")
     roles = role_columns(options.role_columns, names, type_of)
     role_of = {label: "label"}
     for role, name in options.role_columns.items():
@@ -76,11 +80,12 @@ def plan_layout(names: Sequence[str], type_of: Callable[[str], str], label: str,
         )
     if options.regression and type_of(label) not in (*NUMBER_TYPES, "boolean"):
         raise Id3SqlError(f"Regression needs a numeric label, but {label!r} is {type_of(label)}.")
-    features = tuple(
-        Column(name, kind, kind in ("text", "boolean") or name in options.categorical)
-        for name, kind in zip(chosen, map(type_of, chosen), strict=True)
-    )
-    return Layout(features, Column(label, type_of(label), not options.regression), roles, names[0])
+    if label in (options.ordered or ()):
+        raise Id3SqlError(f"ordered is for features, and {label!r} is the label.")
+    planned = [plan_feature(source, name, options) for name in chosen]
+    levels = {column.name: each for column, each in planned if each is not None}
+    features = tuple(column for column, _ in planned)
+    return Layout(features, Column(label, type_of(label), not options.regression), roles, names[0], levels)
 
 
 def role_columns(

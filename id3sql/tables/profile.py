@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from id3sql.limits import MAX_CATEGORIES
+from id3sql.limits import MAX_CATEGORIES, MAX_TEXT_MB
 from id3sql.tables.columns import Categories, Cells, is_missing, to_arrow
 from id3sql.tables.hashing import hash_cells
 from id3sql.tables.layout import Block, Layout
@@ -21,10 +21,11 @@ _SAMPLED_VALUES_IN_ALL = 2_700_000  # Every partition sends its samples, so a wi
 _LEAST_SAMPLED_VALUES = 10_000
 _SAMPLED_ROWS = 4096
 _MOST_HASHED_COLUMNS = 24
+_NO_CELLS = np.empty(0)
 
 
 class Distinct:
-    """The distinct values of a column, until there are more than `most`."""
+    """The distinct values of a column, until there are more than `most`, or they are too long to hold."""
 
     def __init__(self, most: int) -> None:
         self.most = most
@@ -35,7 +36,8 @@ class Distinct:
         if not self.overflowed:
             self.parts.append(values)
             # Merging only when the new parts outweigh the old keeps the work linear.
-            if sum(map(len, self.parts)) >= min(2 * len(self.parts[0]), 2 * self.most):
+            is_due = sum(map(len, self.parts)) >= min(2 * len(self.parts[0]), 2 * self.most)
+            if is_due or sum(part.nbytes for part in self.parts) > 2 * MAX_TEXT_MB * 2**20:
                 self.values()
 
     def add_categories(self, cells: Categories) -> None:
@@ -54,7 +56,7 @@ class Distinct:
         """None if there are too many."""
         if not self.overflowed:
             self.parts = [pc.unique(pa.chunked_array(self.parts))]
-            self.overflowed = len(self.parts[0]) > self.most
+            self.overflowed = len(self.parts[0]) > self.most or self.parts[0].nbytes > MAX_TEXT_MB * 2**20
         if self.overflowed:
             self.parts = []
             return None
@@ -137,7 +139,7 @@ class Profile:
             self.target_sum += (weight * block.label).sum()
         if block.time is not None:
             self.times.add(block.time, frequency[:, None])
-        if self.hashed:
+        if self.hashed and not any(self.columns[place].distinct.overflowed for place in self.hashed):
             hashes = np.zeros(block.n_rows, np.uint64)
             for place in self.hashed:
                 hashes += hash_cells(block.features[place], place)
@@ -162,7 +164,11 @@ def profile_blocks(layout: Layout, max_bins: int, blocks: Iterable[Block]) -> It
     profile = Profile(layout, max_bins)
     for block in blocks:
         profile.add(block)
-        yield block
+        # A column that has passed the limits will be left out, so its cells need not be kept.
+        pairs = zip(profile.columns, block.features, strict=True)
+        yield block._replace(
+            features=[_NO_CELLS if seen.distinct.overflowed else cells for seen, cells in pairs]
+        )
     for sample in profile.samples:  # Settled, they are smaller to send.
         sample.settle()
     yield profile

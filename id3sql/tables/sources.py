@@ -17,6 +17,8 @@ from id3sql.tables.files import File, open_file
 from id3sql.tables.frames import pandas_to_arrow, polars_to_arrow
 from id3sql.tables.reading.file import NO_DEFAULTS
 
+_MOST_TEXT_BYTES = 2**26  # In a block.
+
 
 def library_of(data: Any) -> str:
     """The package that a table's class comes from, found without importing any."""
@@ -45,6 +47,19 @@ class LocalSource:
 
     def type_of(self, name: str) -> str:
         return column_type(name, self.arrow_type(name))
+
+    def is_category(self, name: str) -> bool:
+        """Whether the table declares a column to be categories, as pandas does by its type `category`."""
+        return pa.types.is_dictionary(self.arrow_type(name))
+
+    def levels_of(self, name: str) -> pa.Array | None:
+        """Lowest first, if the table declares a column to be ordered categories."""
+        if not self.is_category(name) or not self.arrow_type(name).ordered:
+            return None
+        return self._column(name).combine_chunks().dictionary
+
+    def _column(self, name: str) -> pa.ChunkedArray:
+        return self.table[name]
 
     def zone_of(self, name: str) -> str:
         """The time zone of a timestamptz column."""
@@ -111,6 +126,10 @@ class PandasSource(LocalSource):
     def like(self, result: pa.Table) -> Any:
         return result.to_pandas()
 
+    def _column(self, name: str) -> pa.ChunkedArray:
+        array = self._array(name)
+        return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
     def _array(self, name: str) -> pa.Array:
         if name not in self._arrays:
             series = self.frame.iloc[:, self._places[name]]
@@ -152,6 +171,9 @@ class FileSource(PandasSource):
 
     def arrow_type(self, name: str) -> pa.DataType:
         return self.file.schema.field(name).type
+
+    def levels_of(self, name: str) -> pa.Array | None:
+        return self.file.levels_of(name)
 
     def read(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self.file.batches(names)
@@ -198,7 +220,11 @@ def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> 
 
 
 def _slices(table: pa.Table) -> Iterator[pa.Table]:
-    most = block_rows(table.num_columns)
+    text_bytes = sum(
+        column.nbytes for column in table.columns if "string" in str(column.type).partition("<")[0]
+    )
+    row_bytes = max(text_bytes // max(table.num_rows, 1), 1)
+    most = max(min(block_rows(table.num_columns), _MOST_TEXT_BYTES // row_bytes), 1)
     size = -(-table.num_rows // max(1, -(-table.num_rows // most)))
     # Arrow does not shorten the last slice of a table without columns.
     return (

@@ -71,6 +71,13 @@ class SparkSource:
             return pa.timestamp("us", "UTC")
         return pa.string() if kind == "text" else to_arrow_type(self._types[name])
 
+    def is_category(self, name: str) -> bool:
+        """Spark has no type for categories, ordered or not."""
+        return False
+
+    def levels_of(self, name: str) -> None:
+        return None
+
     def zone_of(self, name: str) -> str:
         """The time zone of a timestamptz column: the one in which `toPandas` gives its local times."""
         return self.session.conf.get("spark.sql.session.timeZone")

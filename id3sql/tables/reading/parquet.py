@@ -35,10 +35,13 @@ class ParquetSource:
     def __init__(self, local: LocalFile, file: File, memory_limit: int) -> None:
         self._local, self._batch_bytes = local, memory_limit // BATCHES_IN_MEMORY
         self._parts = _find_parts(local.path, file) if local.path.is_dir() else {local.path: {}}
+        schemas = [_open(path).schema_arrow for path in self._parts]
         stored = pa.unify_schemas(
-            [pa.schema(map(_as_read, _open(path).schema_arrow)) for path in self._parts],
-            promote_options="permissive",
+            [pa.schema(map(_as_read, each)) for each in schemas], promote_options="permissive"
         )
+        self._ordered = {
+            field.name for field in schemas[0] if pa.types.is_dictionary(field.type) and field.type.ordered
+        }
         stored_names = set(stored.names)
         keys = {
             key: None for partition in self._parts.values() for key in partition if key not in stored_names
@@ -59,6 +62,14 @@ class ParquetSource:
                     for field in schema
                 ]
                 yield batch_of(list(map(_cast, arrays, schema.types)), schema, batch.num_rows)
+
+    def levels_of(self, name: str) -> pa.Array | None:
+        """pandas writes all the levels of ordered text, in their order, into each row group."""
+        if name not in self._ordered:
+            return None
+        readers = (reader for reader in map(_open, self._parts) if name in reader.schema_arrow.names)
+        batches = (batch for reader in readers for batch in reader.iter_batches(1, columns=[name]))
+        return next((batch.column(0).dictionary for batch in batches), None)
 
     def _stored_batches(self, path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """Those of the columns that the file has, in batches with a bounded amount of text."""

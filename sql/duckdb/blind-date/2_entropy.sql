@@ -2,14 +2,14 @@
 WITH
 -- Melt: a row for each cell of the node's rows
 melted AS (
-  SELECT "meet"::TEXT COLLATE C AS label,
+  SELECT "meet" AS label,
     unnest(range(4)) AS priority,
     unnest(['education', 'height', 'income', 'looks']) AS feature,
     unnest([
-      CAST("education"::TEXT COLLATE C AS STRING),
-      CAST("height"::TEXT COLLATE C AS STRING),
-      CAST("income"::TEXT COLLATE C AS STRING),
-      CAST("looks"::TEXT COLLATE C AS STRING)]) AS value
+      CAST("education" AS STRING),
+      CAST("height" AS STRING),
+      CAST("income" AS STRING),
+      CAST("looks" AS STRING)]) AS value
   FROM blind_date
   WHERE "meet" IS NOT NULL
 ),

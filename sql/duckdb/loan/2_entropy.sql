@@ -4,14 +4,14 @@
 WITH
 -- Melt: a row for each cell of the node's rows
 melted AS (
-  SELECT "label"::TEXT COLLATE C AS label,
+  SELECT "label" AS label,
     unnest(range(4)) AS priority,
     unnest(['age', 'isWork', 'isHouse', 'credit']) AS feature,
     unnest([
-      CAST("age"::TEXT COLLATE C AS STRING),
-      CAST("isWork"::TEXT COLLATE C AS STRING),
-      CAST("isHouse"::TEXT COLLATE C AS STRING),
-      CAST("credit"::TEXT COLLATE C AS STRING)]) AS value
+      CAST("age" AS STRING),
+      CAST("isWork" AS STRING),
+      CAST("isHouse" AS STRING),
+      CAST("credit" AS STRING)]) AS value
   FROM loan
   WHERE "label" IS NOT NULL
 ),

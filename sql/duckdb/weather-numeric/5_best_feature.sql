@@ -2,11 +2,11 @@
 WITH
 -- Melt: a row for each cell of the node's rows
 melted AS (
-  SELECT "play"::TEXT COLLATE C AS label,
+  SELECT "play" AS label,
     unnest(range(4)) AS priority,
     unnest(['outlook', 'temperature', 'humidity', 'windy']) AS feature,
     unnest([
-      CAST("outlook"::TEXT COLLATE C AS STRING),
+      CAST("outlook" AS STRING),
       CAST("temperature" AS STRING),
       CAST("humidity" AS STRING),
       CAST("windy" AS STRING)]) AS value

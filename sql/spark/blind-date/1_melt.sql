@@ -2,12 +2,12 @@
 WITH
 -- Melt: a row for each cell of the node's rows
 melted AS (
-  SELECT STRING(BINARY(`meet`)) AS label,
+  SELECT `meet` AS label,
     stack(4,
-      0, 'education', CAST(STRING(BINARY(`education`)) AS STRING),
-      1, 'height', CAST(STRING(BINARY(`height`)) AS STRING),
-      2, 'income', CAST(STRING(BINARY(`income`)) AS STRING),
-      3, 'looks', CAST(STRING(BINARY(`looks`)) AS STRING)) AS (priority, feature, value)
+      0, 'education', CAST(`education` AS STRING),
+      1, 'height', CAST(`height` AS STRING),
+      2, 'income', CAST(`income` AS STRING),
+      3, 'looks', CAST(`looks` AS STRING)) AS (priority, feature, value)
   FROM blind_date
   WHERE `meet` IS NOT NULL
 ),

@@ -4,12 +4,12 @@
 WITH
 -- Melt: a row for each cell of the node's rows
 melted AS (
-  SELECT STRING(BINARY(`label`)) AS label,
+  SELECT `label` AS label,
     stack(4,
-      0, 'age', CAST(STRING(BINARY(`age`)) AS STRING),
-      1, 'isWork', CAST(STRING(BINARY(`isWork`)) AS STRING),
-      2, 'isHouse', CAST(STRING(BINARY(`isHouse`)) AS STRING),
-      3, 'credit', CAST(STRING(BINARY(`credit`)) AS STRING)) AS (priority, feature, value)
+      0, 'age', CAST(`age` AS STRING),
+      1, 'isWork', CAST(`isWork` AS STRING),
+      2, 'isHouse', CAST(`isHouse` AS STRING),
+      3, 'credit', CAST(`credit` AS STRING)) AS (priority, feature, value)
   FROM loan
   WHERE `label` IS NOT NULL
 ),

@@ -4,9 +4,9 @@
 WITH
 -- Melt: a row for each cell of the node's rows
 melted AS (
-  SELECT STRING(BINARY(`play`)) AS label,
+  SELECT `play` AS label,
     stack(4,
-      0, 'outlook', CAST(STRING(BINARY(`outlook`)) AS STRING),
+      0, 'outlook', CAST(`outlook` AS STRING),
       1, 'temperature', CAST(`temperature` AS STRING),
       2, 'humidity', CAST(`humidity` AS STRING),
       3, 'windy', CAST(`windy` AS STRING)) AS (priority, feature, value)

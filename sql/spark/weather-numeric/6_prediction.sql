@@ -1,13 +1,13 @@
 -- The finished tree.
 SELECT *,
   CASE
-    WHEN STRING(BINARY(`outlook`)) = 'overcast' THEN 'yes'
-    WHEN STRING(BINARY(`outlook`)) = 'rainy' THEN CASE
+    WHEN `outlook` = 'overcast' THEN 'yes'
+    WHEN `outlook` = 'rainy' THEN CASE
       WHEN `windy` = 'FALSE' THEN 'yes'
       WHEN `windy` = 'TRUE' THEN 'no'
       ELSE 'yes'  -- any other windy, or missing
     END
-    WHEN STRING(BINARY(`outlook`)) = 'sunny' THEN CASE
+    WHEN `outlook` = 'sunny' THEN CASE
       WHEN `humidity` <= 77.5e0 THEN 'yes'
       ELSE 'no'  -- humidity > 77.5 or missing
     END

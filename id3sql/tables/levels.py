@@ -1,0 +1,58 @@
+"""Which columns are categories whatever their type, and the levels of those that are ordered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from id3sql.errors import Id3SqlError
+from id3sql.options import Options
+from id3sql.tables.columns import Categories, Column, is_missing, to_cells
+from id3sql.tables.conversion import as_fitted
+
+
+def plan_feature(source: Any, name: str, options: Options) -> tuple[Column, pa.Array | None]:
+    """The column to read, and its levels if it is ordered. The options overrule what the table declares."""
+    kind = source.type_of(name)
+    categories = Column(name, kind, categorical=True)
+    if name in (options.ordered or {}):
+        return categories, _stored_levels(categories, _as_array((options.ordered or {})[name], categories))
+    if name in options.categorical:
+        return categories, None
+    levels = source.levels_of(name)
+    if levels is None:
+        return Column(name, kind, kind in ("text", "boolean") or source.is_category(name)), None
+    levels = _stored_levels(categories, levels)
+    if kind not in ("text", "boolean") and levels.equals(levels.take(pc.sort_indices(levels))):
+        return Column(
+            name, kind, categorical=False
+        ), None  # As numbers, values that are no level have a place too.
+    return categories, levels
+
+
+def _as_array(levels: Sequence[Any], column: Column) -> pa.Array:
+    """As on the command line, a level may be given by its text."""
+    try:
+        given = pa.array(levels, from_pandas=True) if column.type != "text" else _texts(levels)
+        return as_fitted(given, column)
+    except (pa.ArrowException, Id3SqlError) as error:
+        raise Id3SqlError(
+            f"The levels that ordered gives for {column.name!r} are not all {column.type}, as that column is."
+        ) from error
+
+
+def _texts(levels: Sequence[Any]) -> pa.Array:
+    return pa.array(
+        [None if level is None or level != level else str(level) for level in levels], pa.string()
+    )
+
+
+def _stored_levels(column: Column, levels: pa.Array) -> pa.Array:
+    cells = to_cells(levels, column)
+    assert isinstance(cells, Categories)
+    if is_missing(cells).any() or len(cells.values) < len(levels):
+        raise Id3SqlError(f"The levels of {column.name!r} must each be listed once, and none may be missing.")
+    return cells.values
