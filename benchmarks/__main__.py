@@ -104,7 +104,8 @@ def main():
             results = accuracy.compare(
                 arguments.real / "data", arguments.real / "expected" / "peer-accuracy.csv"
             )
-            results = results.drop(columns=["id3_leaves", "forest_leaves"]).round(1).reset_index()
+            digits = {name: 2 if name.endswith("log_loss") else 1 for name in results}
+            results = results.drop(columns="forest_leaves").round(digits).reset_index()
             tables = {"accuracy": markdown_table(results.columns, results.to_numpy())}
         else:
             tables = {}

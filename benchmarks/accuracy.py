@@ -20,21 +20,24 @@ def read(path):
 
 
 def five_folds(table, label, learner):
-    """The percent correct, and the mean number of leaves of a tree."""
+    """The percent correct, the mean number of leaves of a tree, and the log loss."""
     fold = np.arange(len(table)) % 5
-    correct, leaves = 0, []
+    correct, leaves, loss = 0, [], 0
     for held in range(5):
         model, test = learner(table[fold != held], label), table[fold == held]
         correct += (model.predict(test)["prediction"] == test[label]).sum()
         leaves += [tree.n_leaves for tree in model.nodes_by_tree]
-    return 100 * correct / len(table), np.mean(leaves)
+        loss += model.evaluate(test).log_loss * len(test)
+    return 100 * correct / len(table), np.mean(leaves), loss / len(table)
 
 
 def compare(data_folder, peers_file, learners=LEARNERS):
     results = pd.read_csv(peers_file, index_col="data")
     for name, label in results.pop("label").items():
         table = read(Path(data_folder) / f"{name}.csv")
+        results.loc[name, "baseline"] = 100 * table[label].value_counts(normalize=True).max()
         for algorithm, learner in learners.items():
-            results.loc[name, [algorithm, f"{algorithm}_leaves"]] = five_folds(table, label, learner)
+            columns = [algorithm, f"{algorithm}_leaves", f"{algorithm}_log_loss"]
+            results.loc[name, columns] = five_folds(table, label, learner)
     results.loc["mean"] = results.mean()
     return results

@@ -35,9 +35,7 @@ class Case:
 
     @property
     def criterion(self):
-        return self.options.get(
-            "criterion", "gini" if self.is_forest or "algorithm" in self.options else "entropy"
-        )
+        return self.options.get("criterion", "gini" if "algorithm" in self.options else "entropy")
 
     @property
     def shallow(self):

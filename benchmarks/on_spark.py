@@ -66,7 +66,7 @@ def compare_fits(spark, group, suite):
     measure(lambda: mllib.fit(group[0].shallow, warm_up))
     theirs, peer_seconds, peer_peaks = measure(lambda: mllib.fit(group[0], train), most_runs=7)
     peer_score = mllib.score(group[0], theirs, test)
-    # ID3 is unpruned and branches more widely, so for it the training rows are compared too.
+    # ID3 branches more widely, so for it the training rows are compared too.
     with_training = "algorithm" not in group[0].options and not group[0].is_forest
     peer_training = mllib.score(group[0], theirs, train) if with_training else None
     scan_seconds = measure(lambda: consume(train, "*"), most_runs=1)[1]

@@ -11,7 +11,11 @@ from benchmarks import accuracy
 
 @pytest.mark.slow
 def test_mean_accuracy_against_the_peers(shared):
-    mean = accuracy.compare(shared / "data", shared / "expected" / "peer-accuracy.csv").loc["mean"]
+    results = accuracy.compare(shared / "data", shared / "expected" / "peer-accuracy.csv")
+    mean = results.loc["mean"]
+    assert mean.id3 >= 89.7 and mean.id3_leaves <= 130 and mean.cart >= 91.0 and mean.forest >= 94.1
+    for tree in ("id3", "c45", "cart"):
+        assert mean[f"{tree}_log_loss"] < 0.35 and (results[tree] > results.baseline - 1).all()
     assert mean.c45 >= mean.j48 - 0.3
     assert mean.c45_leaves <= 1.05 * mean.j48_leaves
     assert mean.cart > mean.sklearn_tree
@@ -28,7 +32,7 @@ RATES = {
 }
 
 
-@pytest.mark.parametrize("algorithm", ["c45", "cart"])
+@pytest.mark.parametrize("algorithm", ["id3", "c45", "cart"])
 @pytest.mark.parametrize("signal", RATES)
 def test_three_percent_positives_are_ranked(algorithm, signal):
     def draw(seed):
