@@ -3,9 +3,12 @@
 import json
 import os
 import pickle
+import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from comparing import assert_same_trees, outline
 from generators import random_table
@@ -48,6 +51,14 @@ def test_a_model_comes_back_whole(name, tmp_path):
         assert (copy.held_out, copy.evaluate(table)) == (model.held_out, model.evaluate(table))
         assert copy.feature_importances.equals(model.feature_importances)
         assert getattr(copy, "figures", None) == getattr(model, "figures", None)
+
+
+@pytest.mark.parametrize("max_bins", [2, 255])
+@pytest.mark.parametrize("above", [1.0, -sys.float_info.max, np.inf])
+def test_a_split_beside_minus_infinity_is_saved(above, max_bins, tmp_path):
+    table = pa.table({"x": [-np.inf, -np.inf, above, np.inf], "y": list("aabb")})
+    id3sql.fit(table, "y", max_bins=max_bins).save(tmp_path / "m.json")
+    assert id3sql.load(tmp_path / "m.json").predict(table)["prediction"].to_pylist() == list("aabb")
 
 
 def test_a_tree_of_format_version_1_opens():

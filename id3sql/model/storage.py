@@ -21,7 +21,7 @@ from id3sql.model.forest import ForestFigures, ForestModel
 from id3sql.model.metrics import Evaluation
 from id3sql.model.migrations import from_format_1
 from id3sql.model.nodes import LEAF, SIGNAL_SHARE, Nodes, splits_by_feature, starts
-from id3sql.model.stored_features import feature_content, read_feature
+from id3sql.model.stored_features import feature_content, json_numbers, read_feature
 from id3sql.model.tree import TreeModel
 from id3sql.options import Options
 from id3sql.tables.bins import Feature, beyond_all
@@ -142,7 +142,7 @@ def _tree_content(tree: Nodes, features: list[Feature]) -> dict[str, Any]:
         if not features[place].categorical:
             values = tree.threshold_bits[splits].view(features[place].edges.dtype)
             real = values != beyond_all(values.dtype)
-            thresholds[splits[real]] = values[real].astype(object)
+            thresholds[splits[real]] = np.array(json_numbers(values[real].tolist()), object)
     whole = np.all(tree.stats == np.floor(tree.stats)) and np.abs(tree.stats).max() < 2**53
     content = {name: getattr(tree, name).tolist() for name in _ARRAYS}
     content["pooled"] = np.flatnonzero(tree.pooled).tolist()

@@ -19,9 +19,14 @@ def feature_content(feature: Feature) -> dict[str, Any]:
     content |= {name: getattr(feature, name) for name in _OPTIONAL if getattr(feature, name)}
     if feature.categories is not None:
         values = feature.categories.to_pylist()
-        content["categories"] = _finite(values) if pa.types.is_floating(feature.categories.type) else values
+        content["categories"] = (
+            json_numbers(values) if pa.types.is_floating(feature.categories.type) else values
+        )
     else:
-        content["edges"], content["edge_type"] = _finite(feature.edges.tolist()), feature.edges.dtype.name
+        content["edges"], content["edge_type"] = (
+            json_numbers(feature.edges.tolist()),
+            feature.edges.dtype.name,
+        )
         content["exact"] = feature.exact
     return content
 
@@ -40,6 +45,6 @@ def read_feature(content: dict[str, Any]) -> Feature:
     return Feature(name, kind, edges=edges, exact=content["exact"], **shared)
 
 
-def _finite(numbers: list[float]) -> list[float | str]:
+def json_numbers(numbers: list[float]) -> list[float | str]:
     """JSON has no infinity, so that is spelt as text."""
     return [number if abs(number) != np.inf else str(number) for number in numbers]
