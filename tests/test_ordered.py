@@ -12,6 +12,7 @@ from sql_engines import DuckDb
 
 import id3sql
 from id3sql.cli import run
+from id3sql.cli.spark_tables import SparkTables
 from id3sql.sklearn import DecisionTreeClassifier
 
 SIZES = ["XS", "S", "M", "L", "XL", "XXL"]
@@ -36,6 +37,30 @@ def test_every_way_to_declare_an_order_gives_one_tree(tmp_path):
     ]
     assert [outline(model) for model in models] == [EXPECTED] * len(models)
     assert id3sql.fit(declared, "y", categorical="size").n_leaves == 4
+
+
+@pytest.mark.parametrize("form", ["arrow", "folder"])
+def test_parts_with_different_levels_have_one_order_or_are_refused(form, tmp_path):
+    def joined(*orders):
+        rows = (SHIRTS[SHIRTS["size"].isin(order)] for order in orders)
+        types = ({"size": pd.CategoricalDtype(order, ordered=True)} for order in orders)
+        parts = list(map(pd.DataFrame.astype, rows, types))
+        for number, part in enumerate(parts):
+            part.to_parquet(tmp_path / f"{number}.parquet", index=False)
+        tables = [pa.Table.from_pandas(part, preserve_index=False) for part in parts]
+        return tmp_path if form == "folder" else pa.concat_tables(tables)
+
+    assert outline(id3sql.fit(joined(["M", "XL"], SIZES), "y")) == EXPECTED
+    for other in (["XL", "M"], ["M", "XXL"]):
+        with pytest.raises(id3sql.Id3SqlError, match="do not agree on the order of 'size'"):
+            id3sql.fit(joined(SIZES[:-1], other), "y")
+    assert outline(id3sql.fit(joined(SIZES[:-1], other), "y", ordered={"size": SIZES})) == EXPECTED
+
+
+def test_levels_may_mix_numbers_and_words():
+    rooms = pd.Categorical([1, 2, "3+"], [0, 1, 2, "3+"], ordered=True)
+    model = id3sql.fit(pd.DataFrame({"rooms": rooms, "y": list("aab")}), "y")
+    assert outline(model) == {"rooms in {0, 1, 2}": "a", "rooms = 3+": "b"}
 
 
 def as_levels(seed, n_classes):
@@ -129,3 +154,12 @@ def test_a_category_of_numbers_is_a_set_unless_it_is_ordered():
 def test_a_faulty_order_is_refused(ordered, message):
     with pytest.raises(id3sql.Id3SqlError, match=message):
         id3sql.fit(SHIRTS.assign(n=1), "y", ordered=ordered)
+
+
+def test_the_spark_engine_keeps_a_parquet_files_order(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(SparkTables, "session", spark)
+    declared = SHIRTS.astype({"size": pd.CategoricalDtype(SIZES, ordered=True)})
+    declared.astype({"y": pd.CategoricalDtype(ordered=True)}).to_parquet(tmp_path / "t.parquet")
+    command = ["fit", str(tmp_path / "t.parquet"), "-l", "y", "-o", str(tmp_path / "m.json")]
+    assert run([*command, "--engine", "spark"]) == 0
+    assert outline(id3sql.load(tmp_path / "m.json")) == EXPECTED

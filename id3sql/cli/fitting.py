@@ -169,6 +169,8 @@ def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) ->
     }
     reading = training_hints(options["label"], checked_options(columns))
     table = sources.table(data, **reading)
+    if sources.spark is not None and sources.spark.file_levels:
+        options["ordered"] = {**sources.spark.file_levels, **options.get("ordered", {})}
     if "validation" in options:
         options["validation"] = sources.table(options["validation"], **reading)
     return table, options

@@ -42,6 +42,8 @@ class SparkTables:
         self._shares_disk = not self._remote and (master or "local").startswith("local")
         self.file_defaults = NO_DEFAULTS
         """How the command's first file wrote its values. A fit on Spark sees only a DataFrame."""
+        self.file_levels: dict[str, list[Any]] = {}
+        """Of that file's ordered categories, for which Spark has no type."""
         self._first_types: dict[str, str] | None = None
 
     @functools.cached_property
@@ -85,6 +87,10 @@ class SparkTables:
         used = [field for field in table.schema if table.roles.is_used(field.name)]
         self._first_types = {field.name: column_type(field.name, field.type) for field in used}
         self.file_defaults = table.defaults
+        for name in self._first_types:
+            is_declared = name == table.roles.label or name in table.roles.categorical
+            if not is_declared and (levels := table.levels_of(name)) is not None:
+                self.file_levels[name] = levels.to_pylist()
         return table
 
     def _send_by_disk(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> DataFrame:

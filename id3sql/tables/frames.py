@@ -34,7 +34,7 @@ def _plain(series: Any) -> Any:
     if isinstance(series.dtype, pd.IntervalDtype):
         series = series.astype(pd.CategoricalDtype(ordered=True))
     levels = series.dtype.categories if isinstance(series.dtype, pd.CategoricalDtype) else None
-    if isinstance(levels, pd.IntervalIndex):
+    if levels is not None and levels.inferred_type in ("interval", "mixed-integer"):  # Or 1, 2 and "3+".
         return series.cat.rename_categories(list(map(str, levels)))
     return (
         series.cat.rename_categories(levels.to_timestamp()) if isinstance(levels, pd.PeriodIndex) else series

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from id3sql.errors import Id3SqlError
 from id3sql.options import Options
-from id3sql.tables.columns import Categories, Column, is_missing, to_cells
+from id3sql.tables.columns import Categories, Column, is_missing, to_cells, to_numpy
 from id3sql.tables.conversion import as_fitted
 
 
@@ -27,10 +28,22 @@ def plan_feature(source: Any, name: str, options: Options) -> tuple[Column, pa.A
         return Column(name, kind, kind in ("text", "boolean") or source.is_category(name)), None
     levels = _stored_levels(categories, levels)
     if kind not in ("text", "boolean") and levels.equals(levels.take(pc.sort_indices(levels))):
-        return Column(
-            name, kind, categorical=False
-        ), None  # As numbers, values that are no level have a place too.
+        # As numbers, values that are no level have a place too.
+        return Column(name, kind, categorical=False), None
     return categories, levels
+
+
+def common_levels(name: str, by_part: Iterable[pa.Array]) -> pa.Array | None:
+    """Of a table in several parts: the longest list of levels, if all the others follow it."""
+    lists = sorted(by_part, key=len, reverse=True)
+    for levels in lists[1:]:
+        places = to_numpy(pc.index_in(levels, value_set=lists[0].cast(levels.type)), missing=-1)
+        if (np.diff(places, prepend=-1) <= 0).any():
+            raise Id3SqlError(
+                f"The parts of the table do not agree on the order of {name!r}. Give all its levels in "
+                f"ordered, or drop the order with categorical=[{name!r}]."
+            )
+    return lists[0] if lists else None
 
 
 def _as_array(levels: Sequence[Any], column: Column) -> pa.Array:

@@ -15,6 +15,7 @@ from id3sql.tables.columns import Cells, Column, block_rows, column_type, to_cel
 from id3sql.tables.conversion import as_fitted
 from id3sql.tables.files import File, open_file
 from id3sql.tables.frames import pandas_to_arrow, polars_to_arrow
+from id3sql.tables.levels import common_levels
 from id3sql.tables.reading.file import NO_DEFAULTS
 
 _MOST_TEXT_BYTES = 2**26  # In a block.
@@ -56,7 +57,7 @@ class LocalSource:
         """Lowest first, if the table declares a column to be ordered categories."""
         if not self.is_category(name) or not self.arrow_type(name).ordered:
             return None
-        return self._column(name).combine_chunks().dictionary
+        return common_levels(name, (chunk.dictionary for chunk in self._column(name).chunks))
 
     def _column(self, name: str) -> pa.ChunkedArray:
         return self.table[name]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from id3sql.errors import Id3SqlError
 from id3sql.tables.columns import block_rows, to_arrow
 from id3sql.tables.reading.file import File
-from id3sql.tables.reading.source import batch_of, holds_whole_numbers
+from id3sql.tables.reading.source import Source, batch_of, holds_whole_numbers
 from id3sql.tables.reading.unpacking import LocalFile
 
 _LABEL = "label"
@@ -22,7 +22,7 @@ _FEATURE = re.compile(r"feature(0|[1-9]\d*)")
 _PIECE_BYTES = 8 << 20
 
 
-class LibsvmSource:
+class LibsvmSource(Source):
     """The columns are `label`, and `feature3` for the index 3. `needed` ones that no row has are all 0."""
 
     untyped: Collection[str] = ()

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,9 +15,10 @@ import pyarrow.parquet as pq
 
 from id3sql.errors import Id3SqlError, listing
 from id3sql.tables.columns import block_rows
+from id3sql.tables.levels import common_levels
 from id3sql.tables.reading.cells import TEXT_CODES
 from id3sql.tables.reading.file import File
-from id3sql.tables.reading.source import BATCHES_IN_MEMORY, batch_of
+from id3sql.tables.reading.source import BATCHES_IN_MEMORY, Source, batch_of
 from id3sql.tables.reading.strings import texts
 from id3sql.tables.reading.unpacking import LocalFile
 
@@ -28,7 +30,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = "__index_level_"
 
 
-class ParquetSource:
+class ParquetSource(Source):
     has_header = True
     in_memory = False
 
@@ -68,8 +70,8 @@ class ParquetSource:
         if name not in self._ordered:
             return None
         readers = (reader for reader in map(_open, self._parts) if name in reader.schema_arrow.names)
-        batches = (batch for reader in readers for batch in reader.iter_batches(1, columns=[name]))
-        return next((batch.column(0).dictionary for batch in batches), None)
+        firsts = (batch for reader in readers for batch in islice(reader.iter_batches(1, columns=[name]), 1))
+        return common_levels(name, (batch.column(0).dictionary for batch in firsts))
 
     def _stored_batches(self, path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """Those of the columns that the file has, in batches with a bounded amount of text."""

@@ -23,6 +23,10 @@ class Source(Protocol):
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
+    def levels_of(self, name: str) -> pa.Array | None:
+        """Lowest first, of ordered categories. Of the formats, only Parquet keeps them."""
+        return None
+
 
 def holds_whole_numbers(floats: pa.Array) -> bool:
     try:
