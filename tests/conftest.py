@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sql_engines import DuckDb, Spark, Sqlite, postgres_server
 
 SHARED = Path(__file__).parents[2] / "shared"
 SPARK_KIND = os.environ.get("ID3SQL_TEST_SPARK", "").split(",")
@@ -52,6 +53,21 @@ def spark(tmp_path_factory):
                 patch.setattr(type(session.range(1)), method, _refuse, raising=False)
         yield session
     session.stop()
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def engine(request, tmp_path):
+    if request.param == "spark":
+        return Spark(request.getfixturevalue("spark"), tmp_path)
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return DuckDb() if request.param == "duckdb" else Sqlite()
 
 
 def _refuse(*args, **kwargs):

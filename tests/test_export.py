@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from sql_engines import DuckDb, Spark, Sqlite, postgres_server, rows_of
+from sql_engines import DuckDb, Spark, rows_of
 from sql_tables import AWKWARD, awkward_table, probing_rows, typed_table
 
 import id3sql
@@ -21,21 +21,6 @@ on_local_engines = pytest.mark.parametrize("engine", LOCAL, indirect=True)
 on_all_engines = pytest.mark.parametrize("engine", [*LOCAL, ON_SPARK], indirect=True)
 EVERYTHING = {"probabilities": True, "explain": True}
 NUMBERS = ("single", "double", "money", "count", "large", "day", "moment", "zoned")
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with postgres_server() as server:
-        yield server
-
-
-@pytest.fixture
-def engine(request, tmp_path):
-    if request.param == "spark":
-        return Spark(request.getfixturevalue("spark"), tmp_path)
-    if request.param == "postgres":
-        return request.getfixturevalue("postgres")
-    return DuckDb() if request.param == "duckdb" else Sqlite()
 
 
 def assert_agrees(engine, model, table, **options):

@@ -38,6 +38,7 @@ class Dialect:
     # A text column, and a value that it is compared with, such that no collation takes 'A' for 'a'.
     exact_column: str = "{0}"
     exact_value: str = "{0}"
+    trim: str = "trim({0}, {1})"  # A text without any of some characters at its ends.
     # Predictions, for export.py. `first_best` is the first class whose score is within `tie` of the largest.
     first_best: str = (
         "(SELECT label FROM (\n"
@@ -69,6 +70,7 @@ SPARK = Dialect(
     # What plain TIMESTAMP means depends on spark.sql.timestampType.
     time_literals={"timestamp": "TIMESTAMP_NTZ {0}", "timestamptz": "TIMESTAMP_LTZ {0}"},
     exact_column="STRING(BINARY({0}))",  # Spark 3.5 has no COLLATE, and Databricks' CAST keeps a collation.
+    trim="btrim({0}, {1})",
     first_best=(
         "array({labels})[transform(array(array(\n{scores}\n)), id3sql_scores -> CAST(array_position(\n"
         "  transform(id3sql_scores, id3sql_score -> id3sql_score >= array_max(id3sql_scores) - {tie}), TRUE\n"

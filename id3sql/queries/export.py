@@ -13,9 +13,10 @@ from id3sql.model.prediction import CLASS_TIE, Cutoff, decide
 from id3sql.model.scorer import Outputs
 from id3sql.queries import literals
 from id3sql.queries.cases import CaseWriter
+from id3sql.queries.columns import own_columns
 from id3sql.queries.dialects import Dialect, dialect_named, double, long_sum
 from id3sql.queries.explanations import rule_expression
-from id3sql.queries.predicates import Columns, own_columns
+from id3sql.queries.predicates import Columns
 
 if TYPE_CHECKING:
     from id3sql.model.base import Model
@@ -30,7 +31,7 @@ def export_sql(model: Model, table: str, dialect: str, outputs: Outputs, express
     spoken = dialect_named(dialect)
     source = literals.table_name(spoken, table)
     outputs.refuse_clashes(model.column_types, ignore_case=not spoken.folds_case)
-    columns = own_columns(spoken, model.predictor.router.features)
+    columns = own_columns(spoken, model.predictor.router.features, model.file_defaults)
     labels = [literals.literal(spoken, label) for label in model.classes]
     expressions = output_expressions(model, outputs, spoken, columns, labels, comments=not model.is_forest)
     if labels:

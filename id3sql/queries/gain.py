@@ -16,8 +16,9 @@ from id3sql.growing.rules import rules_for
 from id3sql.model.conditions import show
 from id3sql.model.nodes import MEAN
 from id3sql.queries import literals
+from id3sql.queries.columns import own_columns
 from id3sql.queries.dialects import Cte, Dialect, Statement, dialect_named, double
-from id3sql.queries.predicates import SqlColumn, own_columns, path_predicates
+from id3sql.queries.predicates import Columns, SqlColumn, path_predicates
 from id3sql.queries.score import score_ctes
 from id3sql.queries.scoring import Scoring
 from id3sql.queries.step import counts_cte
@@ -68,7 +69,9 @@ def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list
     weighted = bool(model.options.weight or model.options.frequency)
     counts = counts_cte(["label", "feature", "priority", "value"], "melted", not model.classes, weighted)
     ties = f"CASE WHEN merit >= max(merit) OVER () - {spec.tie} THEN priority END AS place_in_tie"
-    ctes = [*_edges(spec, table), _melted(model, spec, node_id, table), counts, *score_ctes(spec)]
+    columns = own_columns(spec.dialect, [*model.features, model.label], model.file_defaults)
+    melted = _melted(model, spec, columns, node_id, table)
+    ctes = [*_edges(spec, columns, table), melted, counts, *score_ctes(spec)]
     ctes.append(
         Cte(
             "ranked", "Of the features that tie for the best, the earliest column wins", ["*", ties], "scored"
@@ -137,11 +140,11 @@ def _stands_for_itself(feature: Feature) -> bool:
     return len(feature.edges) == 0 or bool(is_plain)
 
 
-def _edges(spec: Scoring, table: str) -> list[Cte]:
+def _edges(spec: Scoring, columns: Columns, table: str) -> list[Cte]:
     dialect, select, source = spec.dialect, [], "(SELECT 1) AS one_row"
     for place, feature in _binned(spec).items():
         if feature.n_omitted:  # The model does not keep them, so they are read from the table.
-            column = own_columns(dialect, [feature])[feature.name]
+            column = columns[feature.name]
             array = f"array_sort(array_agg(DISTINCT {column.value}) FILTER (WHERE {column.present().sql}))"
             source = literals.table_name(dialect, table)
         else:
@@ -156,9 +159,8 @@ def _edges(spec: Scoring, table: str) -> list[Cte]:
     return [Cte("id3sql_bins", comment, select, source)] if select else []
 
 
-def _melted(model: TreeModel, spec: Scoring, node_id: int, table: str) -> Cte:
-    dialect, columns, binned = spec.dialect, own_columns(spec.dialect, model.features), _binned(spec)
-    label = own_columns(dialect, [model.label])[model.label.name]
+def _melted(model: TreeModel, spec: Scoring, columns: Columns, node_id: int, table: str) -> Cte:
+    dialect, label, binned = spec.dialect, columns[model.label.name], _binned(spec)
     tests = [label.present().sql, *path_predicates(model, node_id, columns)]
     select = [f"{label.value} AS label"]
     if not model.classes:  # Sums of squares about the node's mean lose no digits.

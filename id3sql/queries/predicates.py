@@ -5,14 +5,14 @@ For the others it is false or NULL, so none may be negated. NaN sorts above ever
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from id3sql.model.conditions import Condition, condition_into
 from id3sql.model.nodes import Nodes
 from id3sql.queries.dialects import Dialect
-from id3sql.queries.literals import column_name, literal
+from id3sql.queries.literals import literal
 from id3sql.tables.bins import Feature
 
 if TYPE_CHECKING:
@@ -100,17 +100,6 @@ class SqlColumn:
 
 
 Columns = Mapping[str, SqlColumn]
-
-
-def own_columns(dialect: Dialect, features: Iterable[Feature]) -> Columns:
-    """The features under the user's names, with the types that they had in training.
-
-    Only text that a collation could confuse is compared byte by byte, so that other tests stay easy to read.
-    """
-    return {
-        each.name: SqlColumn(dialect, column_name(dialect, each.name), each.type, each.has_lookalikes)
-        for each in features
-    }
 
 
 def branch_conditions(features: Sequence[Feature], tree: Nodes, split: int) -> list[Condition]:

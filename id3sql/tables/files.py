@@ -91,13 +91,8 @@ class FileTable:
         }.union(self.index)
 
     def levels_of(self, name: str) -> pa.Array | None:
-        """Lowest first, of ordered categories. Of the formats, only Parquet keeps them."""
         with _reading(self._file):
-            return (
-                self._source.levels_of(self._stored[name].name)
-                if hasattr(self._source, "levels_of")
-                else None
-            )
+            return self._source.levels_of(self._stored[name].name)
 
     def whole(self) -> pa.Table:
         """Every column, typed, but under the file's own name and never forced into a model's type."""

@@ -24,7 +24,7 @@ from id3sql.tables.reading.cells import TEXT_CODES, is_blank
 from id3sql.tables.reading.file import File, option
 from id3sql.tables.reading.header import Expected, Row, find_header, folded, unnamed, usual_width
 from id3sql.tables.reading.quotes import StrayQuotes, rows_with_line_ends, stray_quotes_error
-from id3sql.tables.reading.source import batch_of
+from id3sql.tables.reading.source import Source, batch_of
 from id3sql.tables.reading.totals import is_named_total, sums_the_rest
 from id3sql.tables.reading.unpacking import LocalFile, undecodable
 
@@ -41,7 +41,7 @@ _BLOCKS_IN_MEMORY = 128
 _SMALLEST_BLOCK = 1 << 18
 
 
-class DelimitedSource:
+class DelimitedSource(Source):
     """If the rows are to be scored, each is kept, even one whose cells are all empty."""
 
     index: Collection[str] = ()
@@ -192,6 +192,8 @@ class DelimitedSource:
                 continue
             if row.last_line > row.first_line and self._quotes.join_rows(cells, text):
                 raise stray_quotes_error(file, row.first_line, row.last_line)
+            if self._separator != " " and '"' not in text[0]:  # The `csv` module has dropped leading spaces.
+                cells = text[0].rstrip("\r\n").split(self._separator)
             is_long = any(map(str.strip, cells[width:]))
             if not is_long and (len(cells) >= width or file.ragged == "pad" or not row.n_filled):
                 yield cells[:width] + [""] * (width - len(cells))

@@ -105,6 +105,8 @@ class FileDefaults(NamedTuple):
     Attributes:
         missing, decimal, date_format: The options that the file was given.
         date_formats, units, decimals: Pairs of a column and the pattern, unit or decimal mark that it showed.
+        padding, gap_words: Pairs of a column and the kinds of space that were trimmed from its text, or
+            the cells that were taken for gaps. Exported SQL does the same.
         number_codes: The columns listed in `categorical` that were read as numbers.
         names, label: Every column's name, and the label's, if the file had no header.
     """
@@ -115,6 +117,8 @@ class FileDefaults(NamedTuple):
     date_formats: tuple[tuple[str, str], ...] = ()
     units: tuple[tuple[str, str], ...] = ()
     decimals: tuple[tuple[str, str], ...] = ()
+    padding: tuple[tuple[str, str], ...] = ()
+    gap_words: tuple[tuple[str, tuple[str, ...]], ...] = ()
     number_codes: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     label: str | None = None

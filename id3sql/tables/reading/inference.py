@@ -160,10 +160,23 @@ class TypeInference:
                 for name, each in numbers.items()
                 if each.decimal == "," or any("," in cell for cell in self.surveys[name].examples)
             ),
+            padding=tuple(
+                (name, "".join(sorted(spaces)))
+                for name, each in readings.items()
+                if each.type in TEXT_TYPES and (spaces := self.surveys[name].cleaning.padding)
+            ),
+            gap_words=tuple((name, words) for name in readings if (words := self._gap_words(name))),
             number_codes=tuple(name for name in numbers if name in self._roles.categorical),
             names=names,
             label=self._roles.label if names else None,
         )
+
+    def _gap_words(self, name: str) -> tuple[str, ...]:
+        survey = self.surveys[name]
+        if self.readings[name].type not in TEXT_TYPES:  # Only text can be blank in a database.
+            return tuple(sorted(survey.cleaning.gap_words - {""}))
+        marks = survey.label_cells.marks if survey.label_cells else ()
+        return tuple(sorted(survey.cleaning.gap_words.union(marks)))
 
 
 def as_text(cells: pa.Array, name: str, file: File) -> pa.Array:

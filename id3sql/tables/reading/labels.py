@@ -23,12 +23,12 @@ _MOST_CLASSES = 1000
 
 class LabelCells:
     def __init__(self) -> None:
-        self._marks: dict[str, None] = {}
+        self.marks: dict[str, None] = {}
         self._classes: dict[str, None] = {}
 
     def observe(self, cleaned: pa.Array) -> None:
         is_mark = pc.is_in(cleaned, value_set=_MARKS)
-        self._marks.update(dict.fromkeys(cleaned.filter(is_mark).unique().to_pylist()))
+        self.marks.update(dict.fromkeys(cleaned.filter(is_mark).unique().to_pylist()))
         if len(self._classes) < _MOST_CLASSES:
             classes = cleaned.filter(pc.invert(is_mark)).drop_null().slice(0, 100 * _MOST_CLASSES).unique()
             self._classes.update(dict.fromkeys(classes.slice(0, _MOST_CLASSES).to_pylist()))
@@ -36,14 +36,14 @@ class LabelCells:
     def missing(self, column: str) -> tuple[str, ...]:
         """The marks for a missing label that the column holds. One that may well be a class is refused."""
         keeping = "list the label in --categorical (in Python, categorical=[...])"
-        for mark in self._marks.keys() & _LOOKALIKES.keys():
+        for mark in self.marks.keys() & _LOOKALIKES.keys():
             if other := next(filter(_LOOKALIKES[mark].fullmatch, self._classes), None):
                 raise Id3SqlError(
                     f"{column} holds {mark!r}, which could be a missing label or a class like {other!r}. "
                     f"If it is missing, give {option('missing', [mark])}. If it is a class, {keeping}."
                 )
-        if self._marks:
+        if self.marks:
             _log.warning(
-                f"{column} has no label where it holds {listing(self._marks)}. For a class, {keeping}."
+                f"{column} has no label where it holds {listing(self.marks)}. For a class, {keeping}."
             )
-        return tuple(sorted(self._marks))
+        return tuple(sorted(self.marks))

@@ -17,6 +17,7 @@ from id3sql.tables.reading.cells import (
     plain_numbers,
     values_of,
 )
+from id3sql.tables.reading.cleaning import Cleaning
 from id3sql.tables.reading.dates import iso_moments
 from id3sql.tables.reading.file import Spelling
 from id3sql.tables.reading.labels import LabelCells
@@ -151,6 +152,7 @@ class Survey:
         self.number_codes = NumberCodes() if is_category else None
         self.percentages = Notation(r".*%\)?|[^1-9]*") if spelling.unit == PERCENT else None
         self.label_cells = LabelCells() if is_label else None
+        self.cleaning = Cleaning(spelling)
         self.has_digits = False
         self.code: str | None = None
         """A cell such as 007, which a number would not give back."""
@@ -171,6 +173,7 @@ class Survey:
             self.label_cells.observe(cleaned(cells, self.spelling))
         notations = [*self.numbers.values(), *self.moments.values(), *filter(None, [self.booleans])]
         if all(notation.is_ruled_out for notation in notations):
+            self.cleaning.observe(cells)
             return None
         if self.number_codes:
             self.number_codes.observe(values_of(cells, self.spelling))
@@ -203,10 +206,12 @@ class Survey:
         return len(self._seen) > n_seen
 
     def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
-        if "." not in self.numbers or self.spelling.date_format is not None:
-            return None
-        numbers = None if self.spelling.missing else plain_numbers(cells)
-        return plain_numbers(values_of(cells, self.spelling)) if numbers is None else numbers
+        may_be_plain = "." in self.numbers and self.spelling.date_format is None
+        numbers = plain_numbers(cells) if may_be_plain and not self.spelling.missing else None
+        if numbers is not None:
+            return numbers
+        self.cleaning.observe(cells)
+        return plain_numbers(values_of(cells, self.spelling)) if may_be_plain else None
 
     def _is_settled_by(self, plain_type: pa.DataType) -> bool:
         """Whether more cells that Arrow reads as `plain_type` can add nothing to what is known."""
