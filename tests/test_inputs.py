@@ -167,11 +167,13 @@ def test_every_kind_of_table_gives_one_tree_and_answers_in_kind(kind, tmp_path):
     )
     texts = [name for name in table.column_names if table[name].type == pa.string()]
     assert any(table[name].null_count for name in texts)
+    ordered = {}
     if kind in ("polars", "lazy", "enum"):
         polars = pytest.importorskip("polars")
         data, answer = polars.from_arrow(table), polars.DataFrame
         if kind == "enum":
-            enums = {name: polars.Enum(data[name].drop_nulls().unique()) for name in texts}
+            ordered = {name: sorted(data[name].drop_nulls().unique()) for name in texts if name != "y"}
+            enums = {name: polars.Enum(levels) for name, levels in ordered.items()}
             data = data.cast({**enums, "y": polars.Categorical})
         data = data.lazy() if kind == "lazy" else data
     elif kind == "batch":
@@ -182,7 +184,8 @@ def test_every_kind_of_table_gives_one_tree_and_answers_in_kind(kind, tmp_path):
     else:
         data, answer = table.to_pandas(strings_to_categorical=kind == "categories"), pd.DataFrame
         data = data.convert_dtypes() if kind == "nullable" else data
-    expected, model = (id3sql.fit(each, "y", max_depth=3, strategy="kernel") for each in (table, data))
+    expected = id3sql.fit(table, "y", ordered=ordered, max_depth=3, strategy="kernel")
+    model = id3sql.fit(data, "y", max_depth=3, strategy="kernel")
     assert_same_trees(model, expected)
     predicted, child = model.predict(data), model.root.children[0]
     assert pa.array(predicted["prediction"]).to_pylist() == expected.predict(table)["prediction"].to_pylist()
@@ -428,7 +431,7 @@ def test_the_limit_on_categories():
 
 @pytest.mark.parametrize("strategy", ["sql", "kernel"])
 def test_the_limit_on_nodes(strategy, monkeypatch):
-    monkeypatch.setattr("id3sql.growing.levels.MAX_NODES", 20)
+    monkeypatch.setattr("id3sql.growing.memory.MAX_NODES", 20)
     with pytest.raises(Id3SqlError, match="over 20 nodes.*max_depth"):
         id3sql.fit(random_table(0), "y", strategy=strategy)
 
