@@ -22,6 +22,16 @@ def split_cost(rules: Rules, categorical: Any, n_values: Any) -> Any:
 
 
 @compilable
+def gain_over_chance(likelihood_gain: Any, n_branches: Any) -> Any:
+    """The most that a split is taken to save on the labels. Chance gains half a nat for each new branch.
+
+    A node's rates are known to its children for nothing, so without this bound one row of a rare class would
+    pay for any split.
+    """
+    return likelihood_gain - (n_branches - 1) / 2
+
+
+@compilable
 def many_valued_saving(rules: Rules, likelihood_gain: Any, signal_share: Any) -> Any:
     """What a split saves if its values' rates are random effects, which costs far less than listing them.
 

@@ -109,6 +109,20 @@ def record_split(
     return first
 
 
+@compilable
+def undo_split(draft: Draft, node: int) -> None:
+    """Make a leaf again of the node that was split last."""
+    links, first = draft.links, draft.links[node, FIRST_CHILD]
+    for child in range(first, draft.used[N_NODES]):
+        draft.used[N_CODES] -= links[child, CODE_COUNT]
+        draft.stats[child, :] = 0
+    draft.used[N_NODES] = first
+    links[node, :POOLED] = 0
+    links[node, FEATURE], links[node, MISSING], links[node, BUDGET] = LEAF, NONE_SEEN, 1
+    draft.gain[node] = 0
+    draft.split_facts[node, :] = 0
+
+
 def finish(draft: Draft, features: Sequence[Feature], rules: Rules) -> Nodes:
     size = draft.used[N_NODES]
     links = np.ascontiguousarray(draft.links[:size, :TREE].T)

@@ -32,11 +32,10 @@ from id3sql.growing.rules import (
     VARIANCE,
     Rules,
     chance_charge,
-    has_many_valued,
     may_split,
     worth_splitting,
 )
-from id3sql.growing.stopping import set_budgets
+from id3sql.growing.stopping import settle_split
 from id3sql.growing.subspace import Subspaces, draw_candidates
 from id3sql.tables.bins import Feature
 from id3sql.tables.coding import Rows
@@ -52,10 +51,12 @@ def histogram_bytes(features: Sequence[Feature], rules: Rules) -> int:
 
 
 def _histogram_width(features: Sequence[Feature], rules: Rules) -> int:
-    if rules.n_classes:
-        return rules.n_classes
-    reads_all_sums = rules.min_records or rules.leaf_budget != UNLIMITED or has_many_valued(features)
-    return 1 + (scores.RECORDS if reads_all_sums else scores.TOTAL)
+    return rules.n_classes or 1 + (scores.RECORDS if any(_full_sums(features, rules)) else scores.TOTAL)
+
+
+def _full_sums(features: Sequence[Feature], rules: Rules) -> list[bool]:
+    for_all = rules.min_records > 0 or rules.leaf_budget != UNLIMITED
+    return [not rules.n_classes and (for_all or chance_charge(feature) > 0) for feature in features]
 
 
 def grow_subtrees(
@@ -84,6 +85,7 @@ def grow_subtrees(
         np.concatenate([[0], np.cumsum(sizes)]).astype(np.uint32),
         np.array([feature.categorical for feature in features]),
         np.array([chance_charge(feature) for feature in features]),
+        np.array(_full_sums(features, rules)),
     )
     histogram = np.zeros((sizes.sum(), width))
     # Class counts subtract exactly, and a regression's sums do not. In a forest, siblings differ in features.
@@ -251,7 +253,8 @@ def _split_if_worthwhile(
                 draft.stats[first_child + branches[value], work.live[live]] += scratch.cells[value, live]
     elif rules.leaf_budget != UNLIMITED:
         _estimate_variances(scratch.cells, branches, draft.stats[first_child : first_child + n_branches])
-    set_budgets(rules, draft, node, not numeric)
+    if not settle_split(rules, draft, node, not numeric):
+        return
     if rules.criterion != VARIANCE and _children_are_leaves(rules, draft.links, node):
         return  # Their counts are all that they need.
     for value in range(n_values):

@@ -37,6 +37,7 @@ class Table(NamedTuple):
     first_bin: np.ndarray  # Of each feature in the histogram, and then the end.
     categorical: np.ndarray
     chance_charges: np.ndarray
+    full_sums: np.ndarray  # Whether a regression keeps the squares and records of a feature's values.
 
 
 class Work(NamedTuple):
@@ -108,8 +109,12 @@ def summarise(
 def fill_histogram(table: Table, work: Work, rows: np.ndarray, candidates: np.ndarray, centre: float) -> None:
     codes, classes, targets, weights = table.codes, table.classes, table.targets, table.weights
     cells, slots, width = work.flat_histogram, work.slots, np.uint64(work.histogram.shape[1])
-    for slot in range(len(candidates)):
-        slots[slot, 0], slots[slot, 1] = candidates[slot], table.first_bin[candidates[slot]] * width
+    n_full, n_plain = 0, 0
+    for feature in candidates:  # Those with full sums come first.
+        slot = n_full if table.full_sums[feature] else len(candidates) - 1 - n_plain
+        slots[slot, 0], slots[slot, 1] = feature, table.first_bin[feature] * width
+        n_full += table.full_sums[feature]
+        n_plain += not table.full_sums[feature]
     for place in range(len(rows)):
         row, later = rows[place], rows[min(place + _AHEAD, len(rows) - 1)]
         prefetch(codes, later)
@@ -129,9 +134,10 @@ def fill_histogram(table: Table, work: Work, rows: np.ndarray, candidates: np.nd
                 cell = slots[slot, 1] + own[slots[slot, 0]] * width
                 cells[cell] += weight
                 cells[cell + np.uint64(TOTAL)] += offset
-                if width > SQUARES:
-                    cells[cell + np.uint64(SQUARES)] += offset * (targets[row] - centre)
-                    cells[cell + np.uint64(RECORDS)] += 1
+            for slot in range(n_full):
+                cell = slots[slot, 1] + own[slots[slot, 0]] * width
+                cells[cell + np.uint64(SQUARES)] += offset * (targets[row] - centre)
+                cells[cell + np.uint64(RECORDS)] += 1
 
 
 @compilable

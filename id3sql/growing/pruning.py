@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from id3sql.growing.description import leaf_costs, many_valued_saving, split_cost
+from id3sql.growing.description import gain_over_chance, leaf_costs, many_valued_saving, split_cost
 from id3sql.growing.rules import TIE, Rules
 from id3sql.growing.smoothing import prior_under, probabilities
 from id3sql.model.nodes import LEAF, N_VALUES, SIGNAL_SHARE, Nodes
@@ -54,9 +54,7 @@ def splits_that_pay(
     categorical = np.array([feature.categorical for feature in features])[tree.feature[splits]]
     facts, savings = tree.split_facts[splits], np.zeros(len(tree))
     gains = -drop(_log_likelihoods(counts))
-    # A node's rate is known to its children for nothing, so that a rare class's one row would pay for any
-    # split. Hence a split saves no more than it gains over chance, which is half a nat for each new branch.
-    saved = np.minimum(drop(costs), gains - (tree.n_children[splits] - 1) / 2)
+    saved = np.minimum(drop(costs), gain_over_chance(gains, tree.n_children[splits]))
     saved -= split_cost(rules, categorical, facts[:, N_VALUES]) + margin
     as_random_effects = many_valued_saving(rules, gains, facts[:, SIGNAL_SHARE])
     savings[splits] = np.where(facts[:, SIGNAL_SHARE] > 0, np.maximum(saved, as_random_effects), saved)

@@ -44,16 +44,20 @@ def rows_are_distinct(profile: Profile, coding: Coding) -> bool:
         samples, present = [*samples, profile.row_hashes], [*present, profile.frequency]
     for sample, rows in zip(samples, present, strict=True):
         counts = sample.settle()[1]
-        if len(counts) and rows >= profile.frequency / 2 and counts.mean() < 1 + _LEAST_REPEATED:
+        is_telling = len(counts) >= _LEAST_CELLS and rows >= profile.frequency / 2
+        if is_telling and counts.mean() < 1 + _LEAST_REPEATED:
             return True
     return False
 
 
 def sample_cells(by_group: bool, blocks: Iterable[Rows]) -> Iterator[ValueSample]:
     sample = ValueSample(_SAMPLED_CELLS)
-    for block in blocks:
+    # The first rows of a block fill the sample, which then admits few of the rest.
+    for block in (whole.part(rows) for whole in blocks for rows in (slice(20_000), slice(20_000, None))):
         keys = (block.key if by_group and block.key is not None else hash_codes(block.codes)).view(np.int64)
         kept = sample.admits(keys)
+        if len(kept) == 0:
+            continue
         cells = to_arrow(keys.take(kept)).dictionary_encode()
         cell_of, n_cells = to_numpy(cells.indices), len(cells.dictionary)
         labels = block.target.take(kept)
@@ -78,7 +82,7 @@ def merge_samples(samples: Iterable[ValueSample]) -> ValueSample:
 
 def repeats_of_groups(sample: ValueSample) -> Repeats:
     """Where a group's rows share their label, the group is what was observed."""
-    keys, sums = sample.in_order()
+    keys, sums = sample.settle()
     shares_label = _labels_agree(sums, leeway=0.0)
     return Repeats(
         design_effect=_design_effect(sums[:, _ROWS]) if shares_label else 1.0,
@@ -87,7 +91,7 @@ def repeats_of_groups(sample: ValueSample) -> Repeats:
 
 
 def repeats_of_rows(sample: ValueSample, coding: Coding) -> Repeats:
-    _, sums = sample.in_order()
+    _, sums = sample.settle()
     # With one column of categories, nothing can tell a repeated row from a common value.
     if len(sums) < _LEAST_CELLS or (len(coding.features) == 1 and coding.features[0].categorical):
         return Repeats()

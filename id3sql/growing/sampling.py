@@ -197,6 +197,8 @@ def number_copies(lot: float, together_up_to: float, groups: Iterable[tuple[int,
 
 def group_rows(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
     """The row numbers of each group, ascending."""
+    if n_groups <= 4:  # Then a pass for each is quicker than a sort.
+        return [np.flatnonzero(groups == group) for group in range(n_groups)]
     order = np.argsort(groups.astype(np.min_scalar_type(n_groups)), kind="stable")
     return np.split(order, np.cumsum(np.bincount(groups, minlength=n_groups))[:-1])
 

@@ -11,7 +11,7 @@ from id3sql.growing.draft import Draft, new_draft, record_split
 from id3sql.growing.feeding import Answer, run_statement
 from id3sql.growing.frontier import Frontier
 from id3sql.growing.rules import Rules, chance_charge, may_split, worth_splitting
-from id3sql.growing.stopping import set_budgets
+from id3sql.growing.stopping import settle_split
 from id3sql.growing.table import TrainingTable
 from id3sql.model.nodes import MEAN, ROWS, VARIANCE
 from id3sql.queries.step import choose_statement, rank_statement
@@ -107,7 +107,8 @@ def _add_children(
     draft.links[children, link.N_RECORDS] = np.minimum(
         np.bincount(branches, values.get("n_records", values["n_rows"])), 2**31 - 1
     )
-    set_budgets(rules, draft, node, categorical)
+    if not settle_split(rules, draft, node, categorical):
+        return
     is_open[children] = [
         _may_split(rules, *child) for child in zip(draft.links[children], sums[:, 0], pure, strict=True)
     ]

@@ -9,32 +9,42 @@ import numpy as np
 
 from id3sql.compiling import compilable
 from id3sql.growing import draft as link
-from id3sql.growing.description import many_valued_saving, split_cost
-from id3sql.growing.draft import Draft
+from id3sql.growing.description import gain_over_chance, many_valued_saving, split_cost
+from id3sql.growing.draft import Draft, undo_split
 from id3sql.growing.rules import UNLIMITED, Rules
 from id3sql.model.nodes import N_VALUES, ROWS, SIGNAL_SHARE, VARIANCE
 
 
 @compilable
-def set_budgets(rules: Rules, draft: Draft, node: int, categorical: bool) -> None:
-    """Needs the stats of the node and of its children, unless the tree grows without either limit."""
+def settle_split(rules: Rules, draft: Draft, node: int, categorical: bool) -> bool:
+    """Give the newest split's children their budgets, or undo it. Returns whether it stays.
+
+    It needs the stats of the node and of its children, unless the tree grows without either limit.
+    """
     links = draft.links
     children = links[links[node, link.FIRST_CHILD] :][: links[node, link.N_CHILDREN]]
+    likely_saving, most_saving = (
+        _savings(rules, draft, node, categorical) if rules.stops_early else (np.inf, np.inf)
+    )
     # One weak split may uncover a strong one, as in an exclusive or. Two in a row rarely do. Under a weak
     # split of many branches some would pay by luck, so there a split also pays for naming its branch.
     n_siblings = links[node, link.UNPAID_BRANCHES]
-    unpaid = rules.stops_early and _saving(rules, draft, node, categorical) <= np.log(max(n_siblings - 1, 1))
+    unpaid = likely_saving <= np.log(max(n_siblings - 1, 1))
     ends = unpaid and n_siblings > 0
+    if ends and most_saving <= 0:  # Pruning would remove it for certain.
+        undo_split(draft, node)
+        return False
     for child in range(len(children)):
         children[child, link.UNPAID_BRANCHES] = len(children) if unpaid else 0
         children[child, link.BUDGET] = 1 if ends else UNLIMITED
     if rules.leaf_budget != UNLIMITED and not ends:
         _share_budget(rules, draft, node)
+    return True
 
 
 @compilable
-def _saving(rules: Rules, draft: Draft, node: int, categorical: bool) -> float:
-    """A quick estimate of what pruning will find: each rate that the split adds is charged one nat."""
+def _savings(rules: Rules, draft: Draft, node: int, categorical: bool) -> tuple[float, float]:
+    """An estimate of what pruning will find, at a nat for each new rate; and the most that it can find."""
     first, n_children = draft.links[node, link.FIRST_CHILD], draft.links[node, link.N_CHILDREN]
     gain, n_classes = _total_entropy(draft.stats[node]), 0
     for child in range(first, first + n_children):
@@ -42,9 +52,10 @@ def _saving(rules: Rules, draft: Draft, node: int, categorical: bool) -> float:
     gain /= rules.design_effect
     for count in draft.stats[node]:
         n_classes += count > 0
-    facts = draft.split_facts[node]
-    cost = split_cost(rules, categorical, facts[N_VALUES]) + (n_children - 1) * (n_classes - 1)
-    return max(gain - cost, many_valued_saving(rules, gain, facts[SIGNAL_SHARE]))
+    cost = split_cost(rules, categorical, draft.split_facts[node, N_VALUES])
+    as_random_effects = many_valued_saving(rules, gain, draft.split_facts[node, SIGNAL_SHARE])
+    likely = gain - (n_children - 1) * (n_classes - 1) - cost
+    return max(likely, as_random_effects), max(gain_over_chance(gain, n_children) - cost, as_random_effects)
 
 
 @compilable

@@ -167,7 +167,7 @@ def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) ->
                 "Group its values, or leave it out with exclude."
             )
         return Feature(column.name, column.type, _sorted(categories), has_missing=has_missing)
-    values, counts = seen.sample.in_order()
+    values, counts = seen.sample.settle()
     edges, is_sample = edge_values(values, column.type, seen.largest), not seen.sample.is_complete
     exact = len(edges) <= max_bins and not is_sample
     if not exact:
@@ -193,7 +193,7 @@ def _period_ends(profile: Profile, options: Options) -> np.ndarray:
     """Rows of one time stay in one period, so the periods are only as near their shares as ties allow."""
     if options.time is None:
         return np.empty(0)
-    times, counts = profile.times.in_order()
+    times, counts = profile.times.settle()
     if options.cv is not None:
         shares = np.arange(1, options.cv + 1) / (options.cv + 1)
     else:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from id3sql.limits import MAX_CATEGORIES, MAX_TEXT_MB
-from id3sql.tables.columns import Categories, Cells, is_missing, to_arrow
+from id3sql.tables.columns import Categories, Cells, is_missing, select_rows, to_arrow
 from id3sql.tables.hashing import hash_cells
 from id3sql.tables.layout import Block, Layout
 from id3sql.tables.sample import ValueSample
@@ -20,7 +20,7 @@ _SAMPLED_VALUES_A_BIN = 100
 _SAMPLED_VALUES_IN_ALL = 2_700_000  # Every partition sends its samples, so a wide table's are smaller.
 _LEAST_SAMPLED_VALUES = 10_000
 _SAMPLED_ROWS = 4096
-_MOST_HASHED_COLUMNS = 24
+_SCREENING_COLUMNS, _MOST_HASHED_COLUMNS = 4, 24
 _NO_CELLS = np.empty(0)
 
 
@@ -105,8 +105,10 @@ class Profile:
         self.classes = Distinct(MAX_CATEGORIES)
         self.times = ValueSample(_LEAST_SAMPLED_VALUES)
         # If these columns together tell the rows apart, no pass need look for repeated rows.
-        self.hashed = [place for place, each in enumerate(layout.features) if each.categorical]
-        self.hashed = self.hashed[:_MOST_HASHED_COLUMNS]
+        # A column of floats nearly always shows that by itself.
+        has_floats = any(each.type == "float" and not each.categorical for each in layout.features)
+        categories = [place for place, each in enumerate(layout.features) if each.categorical]
+        self.hashed = [] if has_floats else categories[:_MOST_HASHED_COLUMNS]
         self.row_hashes = ValueSample(_SAMPLED_ROWS)
         self.n_rows = self.n_unlabelled = 0
         self.frequency = 0.0
@@ -140,12 +142,21 @@ class Profile:
         if block.time is not None:
             self.times.add(block.time, frequency[:, None])
         if self.hashed and not any(self.columns[place].distinct.overflowed for place in self.hashed):
-            hashes = np.zeros(block.n_rows, np.uint64)
-            for place in self.hashed:
-                hashes += hash_cells(block.features[place], place)
-            self.row_hashes.add(
-                hashes.view(np.int64), None if block.frequency is None else frequency[:, None]
-            )
+            self._hash_rows(block)
+
+    def _hash_rows(self, block: Block) -> None:
+        first, rest = self.hashed[:_SCREENING_COLUMNS], self.hashed[_SCREENING_COLUMNS:]
+        hashes = np.zeros(block.n_rows, np.uint64)
+        for place in first:
+            hashes += hash_cells(block.features[place], place)
+        # Copies agree in the first columns too, so an eighth of those hashes is a fair sample for the rest.
+        rows = np.flatnonzero(hashes <= np.uint64(2**61 if rest else 2**64 - 1))
+        hashes = hashes.take(rows)
+        for place in rest:
+            hashes += hash_cells(select_rows(block.features[place], rows), place)
+        self.row_hashes.add(
+            hashes.view(np.int64), None if block.frequency is None else block.frequency[rows, None]
+        )
 
     def merge(self, other: Profile) -> Profile:
         for name in ("n_rows", "n_unlabelled", "frequency", "weight", "target_sum"):
