@@ -22,8 +22,10 @@ def coin_flips(n_rows=1500, features="numbers", seed=0):
     return table.add_prefix("x").assign(y=random.random(n_rows) < 0.5)
 
 
-def joined(table, seed=1):
-    return table.loc[table.index.repeat(np.random.default_rng(seed).geometric(0.3, len(table)))]
+def joined(table, uneven=False):
+    random = np.random.default_rng(1)
+    copies = np.where(random.random(len(table)) < 0.1, 10, 1) if uneven else random.geometric(0.3, len(table))
+    return table.loc[table.index.repeat(copies)]
 
 
 def customers(n_rows=4000, n_customers=800):
@@ -59,6 +61,10 @@ LEAKS = {
         joined(coin_flips(3000)).assign(order=lambda rows: [f"o{each}" for each in range(len(rows))]),
         {},
     ),
+    "a few rows many times": lambda: (
+        joined(coin_flips(3000, "text")[["x0", "x1", "x2", "x3", "x4", "x5", "x6", "y"]], uneven=True),
+        {},
+    ),
     "counted": lambda: (coin_flips().assign(n=4), {"frequency": "n"}),
     "group": lambda: (customers(), {"group": "customer"}),
     "group of text": lambda: (customers().astype({"customer": str}), {"group": "customer"}),
@@ -76,6 +82,29 @@ def test_coin_flips_score_as_coin_flips(leak):
         assert "does not beat its baseline" in str(model)
         assert "customer" not in model.feature_importances
     assert tree.held_out.n_rows == (table.n.sum() if leak == "counted" else len(table))
+
+
+def test_large_counts_of_sparse_rows_are_not_scored_on_their_own_copies():
+    table = coin_flips(features="text").assign(n=np.random.default_rng(1).integers(100, 200, 1500))
+    assert id3sql.fit_forest(table, "y", frequency="n", n_estimators=10).oob_score < 0.56
+
+
+def test_with_group_too_an_identifier_is_judged_on_distinct_rows():
+    table = coin_flips(600).assign(email=[f"p{each}" for each in range(600)], site=np.arange(600) // 2)
+    assert list(id3sql.fit(pd.concat([table] * 3), "y", group="site").summary.left_out) == ["email"]
+
+
+@pytest.mark.parametrize("visits_differ", [False, True])
+def test_a_regression_forest_keeps_no_single_groups_label(visits_differ):
+    people = coin_flips(400).assign(y=np.random.default_rng(1).lognormal(size=400), person=np.arange(400))
+    table = pd.concat([people.assign(x0=people.x0 + visit * visits_differ / 10) for visit in range(4)])
+    options = {"group": "person", "task": "regression", "n_estimators": 3, **KERNEL}
+    forest = id3sql.fit_forest(table, "y", **options)
+    assert not any(
+        np.isclose(tree.values, people.y.to_numpy(), rtol=1e-9).any() for tree in forest.nodes_by_tree
+    )
+    if not visits_differ:
+        assert_same_trees(forest, id3sql.fit_forest(people.assign(n=4), "y", frequency="n", **options))
 
 
 def test_without_group_the_same_table_flatters():
@@ -112,6 +141,14 @@ def few_values(kind):
         return table.assign(y=(city % 2 == 0) ^ flips)
     if kind == "a label without noise":
         return pd.DataFrame({"city": city.astype(str), "sex": flips, "y": city % 2 == 0})
+    if kind == "related columns and no noise":
+        table = pd.DataFrame({"city": city, "plan": random.random(30_000) < 0.5, "state": city // 10}).astype(
+            str
+        )
+        return table.assign(y=(city % 2 == 0) & (table.plan == "True"))[:3000]
+    if kind == "one-hot columns":
+        codes = pd.DataFrame(random.integers(6, size=(5000, 3)))
+        return pd.get_dummies(codes.astype(str)).assign(y=(codes[0] > 2) & (codes[1] > 1) | (codes[2] == 0))
     if kind == "an experiment of equal cells":
         cell = np.arange(30_000) % 500
         return pd.DataFrame({"dose": cell % 25, "plot": cell // 25, "y": (cell % 25 > 11) ^ flips})
@@ -121,7 +158,15 @@ def few_values(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["related columns", "a label without noise", "an experiment of equal cells", "one common row"]
+    "kind",
+    [
+        "related columns",
+        "related columns and no noise",
+        "one-hot columns",
+        "a label without noise",
+        "an experiment of equal cells",
+        "one common row",
+    ],
 )
 def test_chance_duplicates_are_observations_of_their_own(kind):
     model = id3sql.fit(few_values(kind), "y", algorithm="cart", cv=5, **KERNEL)

@@ -53,11 +53,14 @@ def test_common_values_are_not_identifiers_though_they_decide_the_label():
     table = pd.DataFrame({"state": state.astype(str), "y": state % 3 == 0})
     assert left_out(table) == []
     assert left_out(table.value_counts().rename("n").reset_index(), frequency="n") == []
+    counts = table.assign(region=state // 10).value_counts().rename("n").reset_index()
+    assert left_out(counts, frequency="n") == left_out(table.assign(region=state // 10)) == []
     assert left_out(table.assign(sex=np.arange(5000) % 2)) == []
 
 
 @pytest.mark.parametrize(
-    "n_rows, step, n_prices", [(2000, 500, 800), (2000, 1, 800), (100, 999, 40), (9000, 5000, 60)]
+    "n_rows, step, n_prices",
+    [(2000, 500, 800), (2000, 1, 800), (100, 999, 40), (9000, 5000, 60), (9, 1000, 800)],
 )
 def test_prices_get_the_pointer_to_regression(n_rows, step, n_prices):
     random = np.random.default_rng(0)

@@ -50,7 +50,9 @@ def with_room(draft: Draft, room: int) -> Draft:
     """The draft, with space for over that many more nodes and codes."""
 
     def doubled(array: np.ndarray) -> np.ndarray:
-        return np.concatenate([array, np.zeros_like(array)])
+        larger = np.zeros((2 * len(array), *array.shape[1:]), array.dtype)  # Unused pages take no memory.
+        larger[: len(array)] = array
+        return larger
 
     if draft.used[N_CODES] + room >= len(draft.codes):
         draft = draft._replace(codes=doubled(draft.codes))

@@ -132,7 +132,34 @@ def arrange(
             positions[value] = 1 - (((layout + 1) >> value) & 1)
         else:
             positions[value] = work.cells[value, layout] / work.sizes[value]
-    sort_by(positions, order, n_values)
+    n_zero = 0
+    if rules.criterion != VARIANCE:  # With many classes most rates are 0, and need no sorting.
+        for place in range(n_values):
+            if positions[place] == 0:
+                positions[place], positions[n_zero] = positions[n_zero], 0.0
+                order[place], order[n_zero] = order[n_zero], order[place]
+                n_zero += 1
+    sort_by(positions[n_zero:], order[n_zero:], n_values - n_zero)
+
+
+@compilable
+def _skip_ties(node: NodeFacts, work: Scratch, n_values: int) -> tuple[int, float]:
+    """No cut parts the values that tie for the first position. If they are most, sum them by subtraction.
+
+    Returns the place to go on from, and the rows before it, whose sums are then in LEFT.
+    """
+    start, rows = 0, node.rows
+    while start < n_values - 1 and work.positions[start + 1] == work.positions[0]:
+        start += 1
+    if 2 * start < n_values:
+        return 0, 0.0
+    for live in range(node.n_live):
+        work.sums[LEFT, live] = work.sums[ALL, live]
+    for value in work.order[start:n_values]:
+        rows -= work.sizes[value]
+        for live in range(node.n_live):
+            work.sums[LEFT, live] -= work.cells[value, live]
+    return start, rows
 
 
 @compilable
@@ -157,8 +184,8 @@ def score_cuts(
     for layout in range(n_layouts):
         arrange(rules, node, work, n_values, numeric, missing, layout)
         sums[LEFT, : node.n_live] = 0
-        left_rows = 0.0
-        for place in range(n_values - 1):
+        start, left_rows = _skip_ties(node, work, n_values) if n_layouts > 2 else (0, 0.0)
+        for place in range(start, n_values - 1):
             value = order[place]
             left_rows += sizes[value]
             for live in range(node.n_live):

@@ -133,4 +133,5 @@ def _with_forest_limits(rules: Rules, table: TrainingTable, options: Options) ->
     is_shallow = not rules.multiway and rules.max_depth <= math.log2(most)
     if not is_shallow and table.coding.total_weight > most:
         rules = rules._replace(leaf_budget=max(most, min(options.max_leaves or 0, rules.leaf_budget)))
-    return rules._replace(min_records=_LEAST_ROWS_IN_A_MEAN) if options.regression else rules
+    min_records = math.ceil(_LEAST_ROWS_IN_A_MEAN * table.repeats.rows_a_label)
+    return rules._replace(min_records=min_records) if options.regression else rules

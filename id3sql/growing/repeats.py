@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from id3sql.tables.coding import Coding, Rows
 from id3sql.tables.columns import to_arrow, to_numpy
 from id3sql.tables.hashing import hash_codes, scramble
+from id3sql.tables.identifiers import USUAL_COPIES
 from id3sql.tables.profile import Profile
 from id3sql.tables.sample import ValueSample
 
@@ -24,7 +25,8 @@ _MOST_COLUMNS = 100  # More would hardly change how likely a cell is.
 _ROWS, _LABELS, _SQUARED_LABELS, _FIRST_CODE = range(4)  # The sums that the sample has for each cell.
 _LEAST_REPEATED = 0.02  # A smaller share of copies cannot move a score.
 _LEAST_CELLS, _LEAST_CELLS_FOR_A_DIVISOR = 20, 50
-_MOST_COPIES = 100  # Where no column measures finely, cells larger than this are only common values.
+_MOST_DIVISOR = 100
+_FINE_FROM_VALUES = 100  # A number with more values than this is a measurement, which rows rarely share.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Repeats:
     design_effect: float = 1.0
     divisor: int = 1  # Every row is there a multiple of this many times.
     together_up_to: float = 0.0  # A row's copies are drawn as one, unless they are more than this.
+    rows_a_label: float = 1.0  # How many distinct rows have the one label of their group.
     group_keys: np.ndarray | None = field(default=None, compare=False)  # All of them, if they are few.
 
 
@@ -80,12 +83,15 @@ def merge_samples(samples: Iterable[ValueSample]) -> ValueSample:
     return functools.reduce(ValueSample.merge, samples)
 
 
-def repeats_of_groups(sample: ValueSample) -> Repeats:
+def with_groups(of_rows: Repeats, sample: ValueSample) -> Repeats:
     """Where a group's rows share their label, the group is what was observed."""
     keys, sums = sample.settle()
-    shares_label = _labels_agree(sums, leeway=0.0)
+    design_effect = _design_effect(sums[:, _ROWS]) if _labels_agree(sums, n_collisions=0.0) else 1.0
     return Repeats(
-        design_effect=_design_effect(sums[:, _ROWS]) if shares_label else 1.0,
+        copies=of_rows.copies,
+        design_effect=max(design_effect, of_rows.design_effect),
+        together_up_to=np.inf,
+        rows_a_label=max(design_effect / of_rows.copies, 1.0),
         group_keys=keys.view(np.uint64) if sample.is_complete else None,
     )
 
@@ -96,22 +102,28 @@ def repeats_of_rows(sample: ValueSample, coding: Coding) -> Repeats:
     if len(sums) < _LEAST_CELLS or (len(coding.features) == 1 and coding.features[0].categorical):
         return Repeats()
     divisor = _common_divisor(sums)
-    sizes, expected = sums[:, _ROWS] / divisor, _expected_sizes(sums, coding.total_weight) / divisor
+    evenly_repeated = Repeats(float(divisor), float(divisor), divisor)
     # A cell that holds much of the table, such as that of all zeros, says nothing of the others.
-    largest = max(10 * _usual_size(sizes), coding.total_weight / divisor / 20)
-    ordinary = sizes <= largest
-    n_copies = (sizes - 1)[ordinary].sum()
-    n_by_chance = (expected / -np.expm1(-expected) - 1)[ordinary].sum()
-    mean_size = float(sizes[ordinary].mean())
-    measures_finely = any(not each.categorical and each.n_codes > _MOST_COPIES for each in coding.features)
-    if (
-        n_copies >= max(_LEAST_REPEATED * sizes[ordinary].sum(), 3 * (n_by_chance + 1))
-        and (measures_finely or mean_size * divisor <= _MOST_COPIES)
-        and _labels_agree(sums[ordinary] / divisor, leeway=n_by_chance / n_copies)
-    ):
-        design_effect = divisor * _design_effect(sizes[ordinary])
-        return Repeats(round(divisor * mean_size, 3), design_effect, divisor, divisor * largest)
-    return Repeats(float(divisor), float(divisor), divisor)
+    largest = max(10 * _usual_size(sums[:, _ROWS]), coding.total_weight / 20)
+    cells = sums[sums[:, _ROWS] <= largest] / divisor
+    sizes = cells[:, _ROWS]
+    n_copies, mean_size = (sizes - 1).sum(), float(sizes.mean())
+    if n_copies < _LEAST_REPEATED * sizes.sum():
+        return evenly_repeated
+    expected = _expected_sizes(cells, sampled_share=len(sums) / sample.n_distinct)
+    n_collisions = _extra_rows(expected / mean_size)  # Of distinct rows, if each was repeated.
+    if n_copies < 2 * (_extra_rows(expected) + 2) or not _labels_agree(cells, n_collisions):
+        return evenly_repeated
+    measures_finely = any(
+        not each.categorical and each.n_codes > _FINE_FROM_VALUES for each in coding.features
+    )
+    if measures_finely or mean_size <= USUAL_COPIES:
+        return Repeats(round(divisor * mean_size, 3), divisor * _design_effect(sizes), divisor, largest)
+    # One column's values may be the cells, as cities with their state.
+    if coding.n_codes > 0.95 * sample.n_distinct:
+        return evenly_repeated
+    # Large cells of few values may be either. Keeping them together only errs toward a low score.
+    return replace(evenly_repeated, together_up_to=largest)
 
 
 def _common_divisor(sums: np.ndarray) -> int:
@@ -119,20 +131,42 @@ def _common_divisor(sums: np.ndarray) -> int:
     if len(sums) < _LEAST_CELLS_FOR_A_DIVISOR or sums[:, :_FIRST_CODE].max() > 2**53:
         return 1
     divisor = int(np.gcd.reduce(sums[:, :_FIRST_CODE].astype(np.int64), axis=None))
-    return divisor if divisor <= _MOST_COPIES else 1
+    return divisor if divisor <= _MOST_DIVISOR else 1
 
 
-def _expected_sizes(sums: np.ndarray, n_rows: float) -> np.ndarray:
-    """The rows that each cell would have if the features were independent."""
-    sizes, expected = sums[:, _ROWS], np.full(len(sums), n_rows)
-    for codes in np.round(sums[:, _FIRST_CODE:] / sizes[:, None]).astype(np.int64).T:
-        in_other_cells = np.bincount(codes, sizes)[codes] - sizes
-        expected *= in_other_cells / sizes.sum() + sizes / n_rows
-    return np.maximum(expected, 1e-9)
+def _expected_sizes(cells: np.ndarray, sampled_share: float) -> np.ndarray:
+    """The rows that chance would give each cell, to judge by the cells that agree with it in some columns.
+
+    The columns are parted in two in several ways, since they may depend on each other, as one-hot columns do.
+    Taking the two parts to be independent, the way that expects the most rows is used.
+    """
+    sizes = cells[:, _ROWS]
+    codes = np.round(cells[:, _FIRST_CODE:] / sizes[:, None]).astype(np.int64).T
+    columns = np.array([scramble(column, salt) for salt, column in enumerate(codes)])
+    whole, n_rows = columns.sum(axis=0), sizes.sum() / sampled_share
+
+    def rows_sharing(part: np.ndarray) -> np.ndarray:
+        """For each cell, the rows of the table's other cells that agree with it in that part."""
+        _, kinds = np.unique(part, return_inverse=True)
+        return (np.bincount(kinds, sizes)[kinds] - sizes) / sampled_share
+
+    def expected_by(part: np.ndarray) -> np.ndarray:
+        first, second = rows_sharing(part), rows_sharing(whole - part)
+        return first * second / np.maximum(n_rows - first - second - sizes, 1.0)
+
+    if len(columns) == 1:
+        return sizes
+    return max(map(expected_by, [*columns, *np.cumsum(columns, axis=0)[1:-2]]), key=_extra_rows)
 
 
-def _labels_agree(sums: np.ndarray, leeway: float) -> bool:
-    """Whether hardly any cell has two labels, beside how many would if its rows were drawn apart."""
+def _extra_rows(expected: np.ndarray) -> float:
+    """The rows beyond the first in cells of these Poisson means, given that none is empty."""
+    expected = np.maximum(expected, 1e-9)
+    return float((expected / -np.expm1(-expected) - 1).sum())
+
+
+def _labels_agree(sums: np.ndarray, n_collisions: float) -> bool:
+    """Whether hardly any cell has two labels, but for those where distinct rows met by chance."""
     sizes, labels = sums[:, _ROWS], sums[:, _LABELS] / sums[:, _ROWS]
     is_mixed = sums[:, _SQUARED_LABELS] / sizes > labels**2 * (1 + 1e-14)
     if is_mixed.all():
@@ -140,7 +174,7 @@ def _labels_agree(sums: np.ndarray, leeway: float) -> bool:
     shares = np.bincount(np.round(labels[~is_mixed]).astype(np.int64), sizes[~is_mixed])
     shares = np.sort(shares / shares.sum())[-20:]  # The rarer labels hardly ever fill a cell.
     mixed_if_apart = (1 - (shares ** sizes[sizes > 1, None]).sum(axis=1)).sum()
-    return bool(is_mixed.sum() <= (0.05 + leeway) * mixed_if_apart)
+    return bool(is_mixed.sum() <= 0.05 * mixed_if_apart + 1.5 * n_collisions * (1 - np.square(shares).sum()))
 
 
 def _usual_size(sizes: np.ndarray) -> float:

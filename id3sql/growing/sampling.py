@@ -149,13 +149,8 @@ def count_copies(coding: Coding, n_groups: int, blocks: Iterable[Rows]) -> Itera
     for rows in blocks:
         copies = np.ones(rows.size) if rows.copies is None else rows.copies
         weight = None if coding.weight_scale is None or rows.weight is None else rows.weight / copies
-        identity = rows.target.astype(np.float64).view(np.uint64)
-        if weight is not None:  # A weight of 1 leaves the hash as it is.
-            identity = identity ^ scramble(weight) ^ scramble(np.ones(1))
-        key = hash_codes(rows.codes, identity, *([] if rows.period is None else [rows.period]))
-        distinct = _distinct(Rows(rows.codes, rows.target, weight, key, copies, rows.period))
-        assert distinct.key is not None
-        groups = (distinct.key % np.uint64(n_groups)).astype(np.uint16)
+        distinct, identities = _distinct(rows._replace(weight=weight, copies=copies))
+        groups = (identities % np.uint64(n_groups)).astype(np.uint16)
         for group, members in enumerate(group_rows(groups, n_groups)):
             if len(members):
                 yield group, distinct.take(members)
@@ -166,7 +161,7 @@ def number_copies(lot: float, together_up_to: float, groups: Iterable[tuple[int,
     parts = [part for _, part in groups]
     if not parts:
         return
-    rows = _distinct(join_rows(parts))
+    rows, identities = _distinct(join_rows(parts))
     del parts
     assert rows.copies is not None
     is_one_lot = rows.copies <= together_up_to
@@ -182,9 +177,10 @@ def number_copies(lot: float, together_up_to: float, groups: Iterable[tuple[int,
         )
         number = np.arange(start, stop) - firsts[source]
         block = rows._replace(copies=None).take(source)
-        assert block.key is not None
-        key = block.key + scramble(number)
-        if together_up_to:
+        key = identities.take(source) + scramble(number)
+        if block.key is not None:  # That of its group.
+            key = block.key
+        elif together_up_to:
             key = np.where(is_one_lot[source], hash_codes(block.codes), key)
         elif lot == 1:
             yield block._replace(key=key)
@@ -203,11 +199,17 @@ def group_rows(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
     return np.split(order, np.cumsum(np.bincount(groups, minlength=n_groups))[:-1])
 
 
-def _distinct(rows: Rows) -> Rows:
-    assert rows.key is not None and rows.copies is not None
-    ordered = np.sort(rows.key)  # Several times faster than argsort, and often enough.
+def _distinct(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """One of each set of identical rows, with the copies of them all; and a hash that tells them apart."""
+    assert rows.copies is not None
+    label = rows.target.astype(np.float64).view(np.uint64)
+    if rows.weight is not None:  # A weight of 1 leaves the hash as it is.
+        label = label ^ scramble(rows.weight) ^ scramble(np.ones(1))
+    hashes = hash_codes(rows.codes, label, *(each for each in (rows.period, rows.key) if each is not None))
+    ordered = np.sort(hashes)  # Several times faster than argsort, and often enough.
     firsts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     if len(firsts) == rows.size:
-        return rows
-    order = np.argsort(rows.key)
-    return rows.take(order[firsts])._replace(copies=np.add.reduceat(rows.copies[order], firsts))
+        return rows, hashes
+    order = np.argsort(hashes)
+    distinct = rows.take(order[firsts])._replace(copies=np.add.reduceat(rows.copies[order], firsts))
+    return distinct, ordered[firsts]

@@ -20,6 +20,7 @@ from id3sql.tables.coding import Coding, Rows, plan_coding
 from id3sql.tables.identifiers import find_identifiers
 from id3sql.tables.layout import labelled_blocks, plan_layout
 from id3sql.tables.profile import Profile, merge_profiles, profile_blocks
+from id3sql.tables.sample import ValueSample
 
 
 class TrainingTable:
@@ -91,7 +92,7 @@ class TrainingTable:
         """Make `rows`. With `keyed`, each row gets the key that folds and bootstraps are drawn from."""
         engine, coding = self.engine, self.coding
         self.keyed = keyed
-        if not keyed or self.grouped:  # A group's rows have their key already.
+        if not keyed:
             self.rows = self._keep_encoded()
             if self._encoded is not None:
                 engine.release(self._read)
@@ -116,15 +117,14 @@ class TrainingTable:
         return self._encoded
 
     def _find_repeats(self, profile: Profile) -> repeats.Repeats:
-        if not self.grouped and repeats.rows_are_distinct(profile, self.coding):
-            return repeats.Repeats()
-        samples = self._keep_encoded().map(functools.partial(repeats.sample_cells, self.grouped))
-        sample = self.engine.reduce(samples, repeats.merge_samples)
-        return (
-            repeats.repeats_of_groups(sample)
-            if self.grouped
-            else repeats.repeats_of_rows(sample, self.coding)
-        )
+        found = repeats.Repeats()
+        if not repeats.rows_are_distinct(profile, self.coding):
+            found = repeats.repeats_of_rows(self._sample_cells(by_group=False), self.coding)
+        return repeats.with_groups(found, self._sample_cells(by_group=True)) if self.grouped else found
+
+    def _sample_cells(self, by_group: bool) -> ValueSample:
+        samples = self._keep_encoded().map(functools.partial(repeats.sample_cells, by_group))
+        return self.engine.reduce(samples, repeats.merge_samples)
 
     @functools.cached_property
     def totals(self) -> np.ndarray:

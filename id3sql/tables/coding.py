@@ -236,11 +236,16 @@ def _is_continuous(classes: np.ndarray, profile: Profile) -> bool:
     rows_a_class = profile.frequency / len(classes)
     if np.any(classes != np.floor(classes)):
         return len(classes) > 20 or (rows_a_class < 2 and len(classes) > 5)
+    # Classes are numbered from about 0, with few gaps. Amounts are spread out, and often in even steps.
+    are_class_numbers = -1 <= classes.min() <= max(len(classes) / 10, 1) and classes.max() < 2 * len(classes)
     if len(classes) <= 20:
-        return False
-    # Classes are numbered from about 0, with few gaps. Amounts are spread out, and often round.
-    are_class_numbers = -1 <= classes.min() <= len(classes) / 10 and classes.max() < 2 * len(classes)
-    are_amounts = len(classes) > 100 or rows_a_class < 10 or not np.any(classes % 10)
+        return (
+            rows_a_class < 1.5
+            and len(classes) > 5
+            and float(classes.max()) - float(classes.min()) > 10 * len(classes)
+        )
+    in_steps = not np.any((classes - classes[0]) % 10)
+    are_amounts = len(classes) > 100 or rows_a_class < 10 or in_steps
     return rows_a_class < 2 or (are_amounts and not are_class_numbers)
 
 

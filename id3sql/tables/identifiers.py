@@ -18,6 +18,7 @@ _ROW_NUMBER_NAME = re.compile(
     r"|(^|[ _.-])id$|^id[ _.-])"
     r"|[a-z](Id|ID)$|编号|序号"
 )
+USUAL_COPIES = 10  # A join rarely repeats the average row more often. Beyond this it may be a common one.
 _NEARLY_ALL = 0.95
 _NUMBERS_THE_ROWS = "an identifier: it numbers the rows"
 _TOO_MANY = f"an identifier: over {MAX_CATEGORIES:,} distinct values"
@@ -31,9 +32,11 @@ def find_identifiers(
     for column, seen in zip(layout.features, profile.columns, strict=True):
         if column.name in kept or seen.n_present == 0:
             continue
-        # A row is one row whatever its weight or frequency, and however often it was repeated.
-        n_rows = min(seen.n_present, seen.frequency_present / copies)
         is_named = _ROW_NUMBER_NAME.search(column.name.strip()) is not None
+        # A row is one row whatever its weight, and however often a join or a small frequency repeats it.
+        n_rows = seen.frequency_present / copies
+        if is_named or seen.frequency_present <= USUAL_COPIES * seen.n_present:
+            n_rows = min(n_rows, seen.n_present)
         if column.type == "text":
             found[column.name] = _text_reason(seen, n_rows)
         elif column.type in NUMBER_TYPES and is_named:
@@ -71,8 +74,9 @@ def _counts_rows(column: Column, seen: ColumnProfile, n_rows: float) -> bool:
         return False
     span = float(values.max()) - float(values.min()) + 1
     ties_by_chance = n_rows + span * math.expm1(-n_rows / span)
-    is_telling = n_distinct >= 2 / 3 * span or ties_by_chance >= 5
-    return is_telling and n_rows - n_distinct <= min((1 - _NEARLY_ALL) * n_rows, ties_by_chance / 5)
+    # Chance gives no tie where it should give six once in 400 times.
+    allowed_ties = (ties_by_chance - (0 if n_distinct >= 2 / 3 * span else 6)) / 5
+    return n_rows - n_distinct <= min((1 - _NEARLY_ALL) * n_rows, allowed_ties)
 
 
 def _numbers(column: Column, seen: ColumnProfile) -> tuple[np.ndarray, float]:
