@@ -63,6 +63,22 @@ def test_levels_may_mix_numbers_and_words():
     assert outline(model) == {"rooms in {0, 1, 2}": "a", "rooms = 3+": "b"}
 
 
+@pytest.mark.parametrize("cells, levels", [([" S", " L"], SIZES), (["FALSE", "TRUE"], [False, True])])
+def test_sql_spells_the_levels_as_the_training_table_does(cells, levels):
+    table = pa.table({"x": cells * 2, "y": list("abab")})
+    model, engine = id3sql.fit(table, "y", ordered={"x": levels}), DuckDb()
+    engine.load(table)
+    assert [row[-1] for row in engine.run(model.to_sql(dialect="duckdb"))[1]] == list("abab")
+    names, rows = engine.run(model.gain_query(dialect="duckdb"))
+    assert rows[0][names.index("gain")] == pytest.approx(1)
+    assert model.predict(pa.table({"x": [levels[0], levels[-1]]}))["prediction"].to_pylist() == ["a", "b"]
+
+
+def test_a_level_with_two_spellings_is_refused():
+    with pytest.raises(id3sql.Id3SqlError, match="several ways: ' S', 'S'"):
+        id3sql.fit(pa.table({"x": ["S", " S", "L"], "y": list("aab")}), "y", ordered={"x": SIZES})
+
+
 def as_levels(seed, n_classes):
     """A table whose `integer` is spelt as shuffled words, the same with ranks, and the words' order."""
     table = random_table(seed, 300, n_classes, kinds=["integer", "text", "boolean"], gaps=0.15).to_pandas()
@@ -122,8 +138,9 @@ def test_spark_follows_the_order(spark, tmp_path):
     assert spark.sql(model.gain_query(table="shirts")).first().split == "<= M"
 
 
-def test_numbers_take_the_order_that_is_given():
-    table = pd.DataFrame({"month": [11, 12, 1, 2], "y": list("aabb")})
+@pytest.mark.parametrize("dtype", [int, float])
+def test_numbers_take_the_order_that_is_given(dtype):
+    table = pd.DataFrame({"month": np.array([11, 12, 1, 2], dtype), "y": list("aabb")})
     for levels in ([10, 11, 12, 1, 2, 3], ["10", "11", "12", "1", "2", "3"]):
         model = id3sql.fit(table, "y", ordered={"month": levels})
         assert outline(model) == {"month in {10, 11, 12}": "a", "month in {1, 2, 3}": "b"}
@@ -149,6 +166,7 @@ def test_a_category_of_numbers_is_a_set_unless_it_is_ordered():
         ({"sizes": SIZES}, "Did you mean 'size'"),
         ({"y": ["a", "b"]}, "is the label"),
         ({"n": ["one"]}, "not all integer"),
+        ({"n": [1, 1.5]}, "not all integer"),
     ],
 )
 def test_a_faulty_order_is_refused(ordered, message):

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from id3sql.errors import Id3SqlError, listing, source_changed
+from id3sql.errors import Id3SqlError, source_changed
 from id3sql.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_TEXT_MB
 from id3sql.options import DEFAULT_HOLDOUT, Options
 from id3sql.tables.bins import Feature, code_type, encode_columns
 from id3sql.tables.columns import NUMBER_TYPES, Categories, Column, to_numpy
 from id3sql.tables.hashing import hash_codes
 from id3sql.tables.layout import Block, Layout
+from id3sql.tables.levels import in_order
 from id3sql.tables.profile import ColumnProfile, Profile
 from id3sql.tables.thresholds import edge_values, equal_frequency_cuts
 
@@ -129,7 +130,7 @@ def plan_coding(
         for place in places
     ]
     features = [
-        (_in_order(each, layout.levels[each.name]) if each.name in layout.levels else each).with_zone(source)
+        (in_order(each, layout.levels[each.name]) if each.name in layout.levels else each).with_zone(source)
         for each in features
     ]
     if not features:
@@ -173,20 +174,6 @@ def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) ->
     if not exact:
         edges = equal_frequency_cuts(edges, counts[:, 0], max_bins, column.type, is_sample)
     return Feature(column.name, column.type, edges=edges, exact=exact, has_missing=has_missing)
-
-
-def _in_order(found: Feature, levels: pa.Array) -> Feature:
-    assert found.categories is not None
-    feature = replace(found, categories=levels, ordered=True)
-    codes = feature.category_codes(found.categories)[1:]
-    if unlisted := [
-        value for value, code in zip(found.values, codes, strict=True) if code == feature.n_codes
-    ]:
-        raise Id3SqlError(
-            f"Column {found.name!r} has {listing(unlisted, 5)}, which its order does not list. Give all its "
-            f"levels in ordered, or drop the order with categorical=[{found.name!r}]."
-        )
-    return replace(feature, has_missing=found.has_missing or bool(np.any(codes == 0)))
 
 
 def _period_ends(profile: Profile, options: Options) -> np.ndarray:

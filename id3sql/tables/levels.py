@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from id3sql.errors import Id3SqlError
+from id3sql.errors import Id3SqlError, listing
 from id3sql.options import Options
-from id3sql.tables.columns import Categories, Column, is_missing, to_cells, to_numpy
+from id3sql.tables.bins import Feature
+from id3sql.tables.columns import STORAGE, Categories, Column, is_missing, to_arrow, to_cells, to_numpy
 from id3sql.tables.conversion import as_fitted
 
 
@@ -46,11 +49,32 @@ def common_levels(name: str, by_part: Iterable[pa.Array]) -> pa.Array | None:
     return lists[0] if lists else None
 
 
+def in_order(found: Feature, levels: pa.Array) -> Feature:
+    """The feature with these levels, but spelt as in the training table, to which exported SQL is held."""
+    assert found.categories is not None
+    ranks = replace(found, categories=levels).category_codes(found.categories)[1:] - 1
+    remedy = f"Give all its levels in ordered, or drop the order with categorical=[{found.name!r}]."
+    if unlisted := list(compress(found.values, ranks == len(levels))):
+        raise Id3SqlError(
+            f"Column {found.name!r} has {listing(unlisted, 5)}, which its order does not list. {remedy}"
+        )
+    if respelt := list(compress(found.values, np.bincount(ranks)[ranks] > 1)):
+        raise Id3SqlError(
+            f"Column {found.name!r} spells a level in several ways: {listing(respelt, 5)}. {remedy}"
+        )
+    places = np.arange(len(levels))
+    places[ranks] = len(levels) + np.arange(len(ranks))
+    spelt = pa.concat_arrays([levels, found.categories]).take(to_arrow(places))
+    return replace(found, categories=spelt, ordered=True)
+
+
 def _as_array(levels: Sequence[Any], column: Column) -> pa.Array:
     """As on the command line, a level may be given by its text."""
     try:
         given = pa.array(levels, from_pandas=True) if column.type != "text" else _texts(levels)
-        return as_fitted(given, column)
+        given = as_fitted(given, column)
+        is_plain_number = pa.types.is_integer(given.type) or pa.types.is_floating(given.type)
+        return given.cast(STORAGE[column.type]) if is_plain_number else given
     except (pa.ArrowException, Id3SqlError) as error:
         raise Id3SqlError(
             f"The levels that ordered gives for {column.name!r} are not all {column.type}, as that column is."
