@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ from id3sql.tables.bins import Feature, beyond_all
 from id3sql.tables.reading.file import NO_DEFAULTS, FileDefaults
 
 FORMAT, VERSION = "id3sql-model", 2
+_PACKED_FROM_NODES = 2000  # A smaller tree stays readable.
 _ARRAYS = {
     "feature": np.int32,
     "n_children": np.int32,
@@ -73,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if document["version"] != VERSION:
             raise ValueError("its version is unknown")
         return _model(document["model"])
-    except (ValueError, KeyError, TypeError, IndexError, OverflowError) as error:
+    except (ValueError, KeyError, TypeError, IndexError, OverflowError, zlib.error) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise Id3SqlError(f"The model {name} is damaged: {cause}. Save it again.") from error
 
@@ -101,7 +104,7 @@ def _content(model: Model) -> dict[str, Any]:
         "held_out": held_out,
         "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.queries],
         "figures": dataclasses.asdict(model.figures) if isinstance(model, ForestModel) else None,
-        "trees": [_tree_content(tree, model.features) for tree in model.nodes_by_tree],
+        "trees": [_packed(_tree_content(tree, model.features)) for tree in model.nodes_by_tree],
         **({} if model.file_defaults == NO_DEFAULTS else {"file_defaults": model.file_defaults._asdict()}),
     }
 
@@ -115,7 +118,7 @@ def _model(content: dict[str, Any]) -> Model:
         label,
         _arrow_type(content["label"]["arrow_type"]),
         np.array(content["class_weights"], np.float64),
-        [_tree(each, features, len(label.values), options) for each in content["trees"]],
+        [_tree(_unpacked(each), features, len(label.values), options) for each in content["trees"]],
         options,
         Summary(**{**content["summary"], "left_out": dict(content["summary"]["left_out"])}),
         [Query(each["sql"], each["purpose"], None) for each in content["queries"]],
@@ -134,6 +137,16 @@ def _model(content: dict[str, Any]) -> Model:
         figures = {name: _tuples(value) for name, value in content["held_out"].items()}
         model.held_out = Evaluation(**{**figures, "labels": model.classes})
     return model
+
+
+def _packed(tree: dict[str, Any]) -> dict[str, Any]:
+    if len(tree["feature"]) < _PACKED_FROM_NODES:
+        return tree
+    return {"packed": base64.b64encode(zlib.compress(_canonical(tree), 4)).decode()}
+
+
+def _unpacked(tree: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(zlib.decompress(base64.b64decode(tree["packed"]))) if "packed" in tree else tree
 
 
 def _tree_content(tree: Nodes, features: list[Feature]) -> dict[str, Any]:

@@ -72,9 +72,11 @@ class Feature:
         """Whether a collation, which may ignore case, accents and spaces, could confuse two categories."""
         if self.type != "text" or self.n_omitted:
             return self.omitted_lookalikes
-        letters = pc.utf8_normalize(pc.utf8_lower(self.categories), "NFKD")
-        bare = pc.replace_substring_regex(letters, r"[\p{Mn}\p{Cc}\p{Cf}]| +$", "")
-        return len(pc.unique(pc.replace_substring(bare, "ß", "ss"))) < len(bare)
+        bare = pc.utf8_lower(self.categories)
+        if not pc.all(pc.ascii_is_printable(bare)).as_py():
+            bare = pc.replace_substring_regex(pc.utf8_normalize(bare, "NFKD"), r"[\p{Mn}\p{Cc}\p{Cf}]", "")
+            bare = pc.replace_substring(bare, "ß", "ss")
+        return len(pc.unique(pc.utf8_rtrim_whitespace(bare))) < len(bare)
 
     def splits_by_value(self, multiway: bool) -> bool:
         """Whether it gets a branch per value in a tree that is, or is not, multiway."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from id3sql.tables.columns import unsupported
@@ -15,6 +16,8 @@ def pandas_to_arrow(name: str, series: Any, as_text: bool = False) -> pa.Array:
 
     if as_text and series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed"):
         series = series.map(lambda cell: str(cell) if pd.api.types.is_scalar(cell) else cell, "ignore")
+    if series.dtype == np.float64 and len(series) and not np.isnan(series.iloc[0]):
+        return pa.array(series.to_numpy())  # NaN is missing as it is, so no pass need look for it.
     try:
         return pa.array(_plain(series), from_pandas=True)
     except UnicodeError as error:
