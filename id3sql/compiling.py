@@ -22,6 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _SETTINGS: Any = {"_nrt": False, "error_model": "numpy"}
 _unregistered: list[Callable[..., Any]] = []
 _compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
+_entry_points: dict[tuple[Any, ...], Callable[..., Any]] = {}
 _lock = threading.Lock()
 
 
@@ -53,6 +54,26 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
                 loop._cache = CompileCache(twin)
             _compiled[function] = loop
         return _compiled[function]
+
+
+def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a loop that takes named tuples, by the machine code for exactly these types.
+
+    Numba's own dispatch, on Databricks' versions, confuses tuples that differ only in their first fields.
+    """
+    import numba
+
+    fields = (field for each in arguments for field in (each if isinstance(each, tuple) else [each]))
+    key = (function, *map(_kind, fields))
+    if key not in _entry_points:
+        loop: Any = compiled(function)
+        _entry_points[key] = loop.compile(tuple(map(numba.typeof, arguments)))
+    return _entry_points[key](*arguments)
+
+
+def _kind(value: Any) -> Any:
+    """All that decides a value's type in Numba, and far quicker to find."""
+    return (value.dtype, value.ndim, value.flags.num) if isinstance(value, np.ndarray) else type(value)
 
 
 def numba_is_loaded() -> bool:

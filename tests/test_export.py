@@ -367,7 +367,7 @@ def test_spark_predicts_by_case_as_by_udf(spark, tmp_path):
 @pytest.mark.slow
 def test_spark_filters_to_a_nodes_rows(spark, tmp_path):
     table = awkward_table()
-    model, frame = id3sql.fit(table, label=AWKWARD[0]), Spark(spark, tmp_path).frame(table)
+    model, frame = id3sql.fit(table, label=AWKWARD[0], prune="none"), Spark(spark, tmp_path).frame(table)
     for node in (model.root, model.node(len(model.nodes) - 1)):
         reached = node.filter(frame)
         assert reached.columns == frame.columns

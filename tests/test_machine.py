@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import id3sql
@@ -144,3 +146,11 @@ def test_a_model_is_saved_where_files_are_only_written_whole(tmp_path, monkeypat
         id3sql.fit(LOAN, "label", max_depth=depth, prune="none").save(path)
         assert id3sql.load(path).depth == depth
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_one_process_grows_trees_on_narrow_and_wide_codes():
+    """Older Numbas took the second table's type for the first's."""
+    for n_values in [3, 300] * 10:
+        value = np.arange(3000) % n_values
+        table = pd.DataFrame({"x": value.astype(str), "y": value % 2})
+        assert id3sql.fit(table, "y", algorithm="cart", strategy="kernel").training_score == 1

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from id3sql.compiling import compilable, compiled
+from id3sql.compiling import call_compiled, compilable
 from id3sql.growing import draft as link
 from id3sql.growing import kernel_scores as scores
 from id3sql.growing.draft import Draft, new_draft, record_split, with_room
@@ -117,8 +117,8 @@ def grow_subtrees(
     draft = new_draft(roots, rules, 2 * widest + min(2 * len(rows), 2**15, 2**20 // width))
     pending = np.arange(len(draft.links), dtype=np.int32)
     n_pending = len(roots)
-    while n_pending := compiled(_grow)(
-        rules, subspaces, arrays, work, kept, scratch, draft, pending, n_pending
+    while n_pending := call_compiled(
+        _grow, rules, subspaces, arrays, work, kept, scratch, draft, pending, n_pending
     ):
         yield draft, False
         draft = with_room(draft, widest)
