@@ -240,6 +240,14 @@ def test_a_bounded_forest_spends_its_leaves_on_rare_patterns(monkeypatch, task):
     assert (predicted == frame.y).all()
 
 
+@pytest.mark.parametrize("n_flags", [25, 60])
+def test_the_rows_of_a_rare_flag_are_not_taken_for_copies(n_flags):
+    rows = np.arange(30_000)
+    frame = pd.DataFrame({f"flag{each}": rows // 17 == each for each in range(n_flags)})
+    frame["y"] = rows < 17 * n_flags
+    assert (grow(frame).predict(frame).prediction == frame.y).all()
+
+
 @pytest.mark.parametrize("shape", ["plain", "weighted", "repeated"])
 def test_a_regression_forest_keeps_no_single_rows_label(shape):
     random = np.random.default_rng(0)

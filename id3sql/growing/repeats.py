@@ -119,8 +119,8 @@ def repeats_of_rows(sample: ValueSample, coding: Coding) -> Repeats:
     )
     if measures_finely or mean_size <= USUAL_COPIES:
         return Repeats(round(divisor * mean_size, 3), divisor * _design_effect(sizes), divisor, largest)
-    # One column's values may be the cells, as cities with their state.
-    if coding.n_codes > 0.95 * sample.n_distinct:
+    # The cells may be categories: one column's values, as cities with their state, or one-hot flags.
+    if coding.n_codes > 0.95 * sample.n_distinct or _each_has_a_flag(cells):
         return evenly_repeated
     # Large cells of few values may be either. Keeping them together only errs toward a low score.
     return replace(evenly_repeated, together_up_to=largest)
@@ -134,6 +134,17 @@ def _common_divisor(sums: np.ndarray) -> int:
     return divisor if divisor <= _MOST_DIVISOR else 1
 
 
+def _codes_by_column(cells: np.ndarray) -> np.ndarray:
+    return np.round(cells[:, _FIRST_CODE:] / cells[:, [_ROWS]]).astype(np.int64).T
+
+
+def _each_has_a_flag(cells: np.ndarray) -> bool:
+    """Whether nearly every cell has a column in which it alone differs from all the others."""
+    codes = _codes_by_column(cells)
+    differs = codes != np.median(codes, axis=1, keepdims=True)
+    return bool(differs[differs.sum(axis=1) == 1].any(axis=0).mean() >= 0.9)
+
+
 def _expected_sizes(cells: np.ndarray, sampled_share: float) -> np.ndarray:
     """The rows that chance would give each cell, to judge by the cells that agree with it in some columns.
 
@@ -141,8 +152,7 @@ def _expected_sizes(cells: np.ndarray, sampled_share: float) -> np.ndarray:
     Taking the two parts to be independent, the way that expects the most rows is used.
     """
     sizes = cells[:, _ROWS]
-    codes = np.round(cells[:, _FIRST_CODE:] / sizes[:, None]).astype(np.int64).T
-    columns = np.array([scramble(column, salt) for salt, column in enumerate(codes)])
+    columns = np.array([scramble(column, salt) for salt, column in enumerate(_codes_by_column(cells))])
     whole, n_rows = columns.sum(axis=0), sizes.sum() / sampled_share
 
     def rows_sharing(part: np.ndarray) -> np.ndarray:
