@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import id3sql
 from benchmarks.pages import DOCS, markdown_table, replace_section
-from id3sql.options import CHOICES
+from id3sql.core.options import CHOICES
 
 SUBSPACES = CHOICES["subspace"]
 SIZES, SHARES = (10, 50, 100), ("sqrt", 0.1, 0.5, 0.8)

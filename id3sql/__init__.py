@@ -9,38 +9,38 @@ __version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and Spark's workers load only what they need.
 _HOMES = {
-    "fit": "fitting",
-    "cross_validate": "fitting",
-    "fit_forest": "forests",
-    "search_forest": "forests",
-    "melt_counts": "pieces",
-    "rank_features": "pieces",
-    "load": "model.storage",
-    "Condition": "model.conditions",
-    "Evaluation": "model.metrics",
-    "ForestModel": "model.forest",
-    "TreeModel": "model.tree",
-    "TreeNode": "model.tree",
-    "File": "tables.files",
-    "Id3SqlError": "errors",
+    "fit": "api.fit",
+    "cross_validate": "api.fit",
+    "fit_forest": "api.fit_forest",
+    "search_forest": "api.fit_forest",
+    "melt_counts": "api.ranking",
+    "rank_features": "api.ranking",
+    "load": "api.storage",
+    "Condition": "core.model.conditions",
+    "Evaluation": "core.model.metrics",
+    "ForestModel": "api.forest",
+    "TreeModel": "api.tree",
+    "TreeNode": "api.tree",
+    "File": "core.data.file_options",
+    "Id3SqlError": "core.errors",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from id3sql.errors import Id3SqlError as Id3SqlError
-    from id3sql.fitting import cross_validate as cross_validate
-    from id3sql.fitting import fit as fit
-    from id3sql.forests import fit_forest as fit_forest
-    from id3sql.forests import search_forest as search_forest
-    from id3sql.model.conditions import Condition as Condition
-    from id3sql.model.forest import ForestModel as ForestModel
-    from id3sql.model.metrics import Evaluation as Evaluation
-    from id3sql.model.storage import load as load
-    from id3sql.model.tree import TreeModel as TreeModel
-    from id3sql.model.tree import TreeNode as TreeNode
-    from id3sql.pieces import melt_counts as melt_counts
-    from id3sql.pieces import rank_features as rank_features
-    from id3sql.tables.files import File as File
+    from id3sql.api.fit import cross_validate as cross_validate
+    from id3sql.api.fit import fit as fit
+    from id3sql.api.fit_forest import fit_forest as fit_forest
+    from id3sql.api.fit_forest import search_forest as search_forest
+    from id3sql.api.forest import ForestModel as ForestModel
+    from id3sql.api.ranking import melt_counts as melt_counts
+    from id3sql.api.ranking import rank_features as rank_features
+    from id3sql.api.storage import load as load
+    from id3sql.api.tree import TreeModel as TreeModel
+    from id3sql.api.tree import TreeNode as TreeNode
+    from id3sql.core.errors import Id3SqlError as Id3SqlError
+    from id3sql.core.model.conditions import Condition as Condition
+    from id3sql.core.model.metrics import Evaluation as Evaluation
+    from id3sql.io.files.table import File as File
 
 
 def __getattr__(name: str) -> Any:

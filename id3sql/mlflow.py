@@ -19,10 +19,10 @@ from typing import Any
 
 import pandas as pd
 
-from id3sql.errors import Id3SqlError
-from id3sql.model.base import Model
-from id3sql.model.storage import load
-from id3sql.tables.columns import TIME_TYPES, column_type
+from id3sql.api.model import Model
+from id3sql.api.storage import load
+from id3sql.core.data.columns import TIME_TYPES, column_type
+from id3sql.core.errors import Id3SqlError
 
 try:
     import mlflow.pyfunc
@@ -180,7 +180,7 @@ def _signature(model: Model, options: Mapping[str, Any]) -> ModelSignature:
     inputs = [ColSpec(AnyType(), name) for name in needed]
     outputs = [
         ColSpec(_MLFLOW_TYPES[column_type(field.name, field.type)], field.name)
-        for field in model.scorer(needed, **options).schema
+        for field in model.batch_predictor(needed, **options).schema
     ]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 

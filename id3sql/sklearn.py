@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from id3sql.errors import Id3SqlError
-from id3sql.fitting import fit
-from id3sql.forests import fit_forest
-from id3sql.model.prediction import decide
-from id3sql.model.unseen import UnseenRows
-from id3sql.options import Options
-from id3sql.tables.sources import batch_cells, library_of, local_source
+from id3sql.api.fit import fit
+from id3sql.api.fit_forest import fit_forest
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.options import Options
+from id3sql.io.sources import batch_cells, library_of, local_source
+from id3sql.kernel.predictor import decide
+from id3sql.kernel.unseen import UnseenRows
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -141,7 +141,7 @@ class _Estimator(BaseEstimator):
         """The fit's column names. They are kept apart from `feature_names_in_`, which shap sets to None."""
         validate_data(self, X, reset=reset, skip_check_array=True)
         if reset:
-            numbered = (f"x{place}" for place in range(self.n_features_in_))
+            numbered = (f"x{index}" for index in range(self.n_features_in_))
             self._names = list(getattr(self, "feature_names_in_", numbered))
         return self._names
 
@@ -156,7 +156,7 @@ class _Classifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         chosen = decide(self._scores(X), self.model_.class_weights)
-        return self.classes_[self._class_places()][chosen]
+        return self.classes_[self._class_indices()][chosen]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column for each of `classes_`. `class_weight` does not tilt them."""
@@ -164,7 +164,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         if scores.shape[1] == len(self.classes_):
             return scores
         probabilities = np.zeros((len(scores), len(self.classes_)))
-        probabilities[:, self._class_places()] = scores
+        probabilities[:, self._class_indices()] = scores
         return probabilities
 
     def _target(self, y: np.ndarray) -> np.ndarray:
@@ -176,7 +176,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         self.classes_ = classes
         return y
 
-    def _class_places(self) -> np.ndarray:
+    def _class_indices(self) -> np.ndarray:
         """The model lacks a class whose rows all weigh 0."""
         return np.searchsorted(self.classes_, np.array(self.model_.classes, self.classes_.dtype))
 

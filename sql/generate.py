@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 
 import id3sql
-from id3sql.model.tree import TreeModel
-from id3sql.queries import literals
-from id3sql.queries.dialects import Dialect, Statement
+from id3sql.api.tree import TreeModel
+from id3sql.core.sql import literals
+from id3sql.core.sql.dialects import Dialect, Statement
+from id3sql.io.sources import local_source
 from id3sql.queries.gain import class_legend, gain_ctes, gain_table, scoring_for
-from id3sql.tables.sources import local_source
 
 FOLDER = Path(__file__).parent
 DIALECTS = ("spark", "duckdb")

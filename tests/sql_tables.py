@@ -6,8 +6,8 @@ import decimal
 import numpy as np
 import pyarrow as pa
 
-from id3sql.model.conditions import threshold_of
-from id3sql.model.nodes import LEAF
+from id3sql.core.model.conditions import threshold_of
+from id3sql.core.model.nodes import LEAF
 
 AWKWARD = [
     *("a.b", "a b", "it's", 'say "hi"', "back`tick", "back\\", "\\u0041%_", "{x}", "${x}", "${env:HOME}"),

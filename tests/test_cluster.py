@@ -73,7 +73,7 @@ def python_without(tmp_path, *packages):
 
 def test_executors_without_id3sql_fit_and_predict_though_one_is_killed(tmp_path):
     script = """
-        from id3sql.growing import levels
+        from id3sql.training import level_loop as levels
 
         spark = builder.master("local-cluster[2,1,1024]").getOrCreate()
         rows = spark.range(100_000, numPartitions=4).selectExpr(*ROWS)
@@ -138,7 +138,7 @@ def test_ctrl_c_stops_the_jobs(tmp_path, session):
         spark = builder.{session}.getOrCreate()
         # Many rows and then none, so the scan runs for hours and stores little.
         endless = spark.range(10**13, numPartitions=1).where("id < 100000 OR xxhash64(id) = 0")
-        from id3sql.engines.spark.engine import SparkEngine
+        from id3sql.backends.binned.spark.engine import SparkEngine
 
         reduce = SparkEngine.reduce
         faulthandler.dump_traceback_later(120, exit=True)

@@ -12,8 +12,9 @@ from sql_engines import DuckDb, Spark, rows_of
 from sql_tables import AWKWARD, awkward_table, probing_rows, typed_table
 
 import id3sql
-from id3sql.queries import cases, export, literals
-from id3sql.queries.dialects import DIALECTS
+from id3sql.core.sql import literals
+from id3sql.core.sql.dialects import DIALECTS
+from id3sql.queries import cases, export
 
 ON_SPARK = pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])
 LOCAL = ["duckdb", "sqlite", "postgres"]

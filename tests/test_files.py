@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import id3sql
-from id3sql.errors import Id3SqlError
-from id3sql.tables.files import File, open_file
+from id3sql.core.errors import Id3SqlError
+from id3sql.io.files.table import File, open_file
 
 CLEAN = "city,size,price,sold\nBern,3,1.5,yes\nKöln,4,20.25,no\nBern,5,0.75,yes\n"
 TABLE = {
@@ -305,7 +305,7 @@ def test_cells_come_back_as_they_were(save, memory_limit):
 
 def test_reading_csv_imports_nothing_heavy(save):
     script = (
-        "import sys; from id3sql.tables.files import File, open_file;"
+        "import sys; from id3sql.io.files.table import File, open_file;"
         "table = open_file(File(sys.argv[1])); list(table.batches(table.schema.names));"
         "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from id3sql.errors import Id3SqlError
-from id3sql.tables.files import File, open_file
-from id3sql.tables.writing import write_file
+from id3sql.core.errors import Id3SqlError
+from id3sql.io.files.table import File, open_file
+from id3sql.io.writing import write_file
 
 
 def read(path, sheet=None, **reading):

@@ -12,7 +12,7 @@ import pytest
 import id3sql
 from id3sql import File, Id3SqlError
 from id3sql.cli import run
-from id3sql.tables.files import open_file
+from id3sql.io.files.table import open_file
 
 TWO_COLUMNS = pd.DataFrame({"a": ["p", "p", "q", "q"] * 3, "b": [1, 2, 1, 2] * 3, "y": list("uvww") * 3})
 PART_NAMES = ["a.parquet", "b.parquet.gzip", "c.snappy", "part-0.c000", "e.parq", "000000_0", "F.PARQUET"]

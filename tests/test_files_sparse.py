@@ -10,8 +10,8 @@ import pytest
 
 import id3sql
 from id3sql import File, Id3SqlError
-from id3sql.tables.files import open_file
-from id3sql.tables.reading import libsvm
+from id3sql.io.files import libsvm
+from id3sql.io.files.table import open_file
 
 ARFF = r"""% Orders, 100% made up
 

@@ -10,7 +10,7 @@ import pytest
 
 import id3sql
 from id3sql import File, Id3SqlError
-from id3sql.tables.files import open_file
+from id3sql.io.files.table import open_file
 
 DAYS = [date(2023, 1, 1) + timedelta(days) for days in range(0, 400, 5)]
 

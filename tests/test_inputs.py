@@ -12,7 +12,8 @@ from comparing import assert_same_trees, outline
 from generators import random_table
 
 import id3sql
-from id3sql import Id3SqlError, limits
+from id3sql import Id3SqlError
+from id3sql.core import limits
 
 ODD = [
     "a.b",
@@ -431,7 +432,7 @@ def test_the_limit_on_categories():
 
 @pytest.mark.parametrize("strategy", ["sql", "kernel"])
 def test_the_limit_on_nodes(strategy, monkeypatch):
-    monkeypatch.setattr("id3sql.growing.memory.MAX_NODES", 20)
+    monkeypatch.setattr("id3sql.backends.memory.MAX_NODES", 20)
     with pytest.raises(Id3SqlError, match="over 20 nodes.*max_depth"):
         id3sql.fit(random_table(0), "y", strategy=strategy)
 

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import id3sql
-from id3sql import machine
-from id3sql.engines.embedded import EmbeddedEngine
+from id3sql.backends.binned.threads import EmbeddedEngine
+from id3sql.core import machine
 
 ROOT = Path(__file__).parents[1]
 LOAN = ROOT / "sample_data" / "loan.csv"
@@ -56,7 +56,7 @@ def test_the_default_memory_limit_is_half_of_the_containers(tmp_path, monkeypatc
 SIGNAL_IN_A_STATEMENT = """
 import os, signal, sys, threading
 from id3sql.cli import main
-from id3sql.queries.dialects import Statement
+from id3sql.core.sql.dialects import Statement
 
 number = int(sys.argv.pop())
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -82,8 +82,8 @@ def test_a_signal_during_a_duckdb_statement_ends_quietly(tmp_path, number):
 COMPILED_LOOP = """
 import resource, sys
 import numpy as np
-from id3sql.compiling import compiled
-from id3sql.tables import bins
+from id3sql.core.compiling import compiled
+from id3sql.core.data import bins
 
 for limit in map(int, sys.argv[1:]):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))

@@ -18,8 +18,8 @@ from generators import (
 from reference import Learner, stop_of
 
 import id3sql
+from id3sql.backends.binned.bundles import plan_bundles
 from id3sql.display.queries import queries_text
-from id3sql.growing.bundles import plan_bundles
 
 GROWING = {
     **CLASSIFICATION_OPTIONS,
@@ -179,8 +179,8 @@ def test_a_table_beyond_the_sample_gives_one_tree_in_any_order_and_when_it_spill
 
 @pytest.mark.parametrize(("n_classes", "weights"), [(0, None), (3, "whole"), (3, None)])
 def test_bundled_features_give_the_same_tree(monkeypatch, n_classes, weights):
-    monkeypatch.setattr("id3sql.growing.bundles._FROM_CELLS", 0)
-    monkeypatch.setattr("id3sql.growing.feeding._BUNDLES_A_ROW", 2)
+    monkeypatch.setattr("id3sql.backends.binned.bundles._FROM_CELLS", 0)
+    monkeypatch.setattr("id3sql.backends.binned.counting._BUNDLES_A_ROW", 2)
     table = random_table(4, 30_000, n_classes, kinds=["text", "boolean", "integer"] * 3, weights=weights)
     options = {
         **weight_options(weights),

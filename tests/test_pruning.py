@@ -10,7 +10,7 @@ from generators import random_table
 from sklearn.tree import DecisionTreeRegressor
 
 import id3sql
-from id3sql.growing import pruning
+from id3sql.training import pruning
 
 KINDS = ["text", "boolean", "integer"]
 
@@ -65,26 +65,26 @@ def test_max_leaves_passes_over_a_split_with_too_many_branches():
 
 
 @pytest.mark.parametrize("algorithm, depth", [("cart", 4), ("id3", 3)])
-def test_each_strength_gives_the_subtree_of_least_entropy(algorithm, depth):
+def test_each_alpha_gives_the_subtree_of_least_entropy(algorithm, depth):
     model = fit(
         random_table(11, 400, 3, kinds=KINDS, gaps=0), algorithm=algorithm, prune="none", max_depth=depth
     )
     every = [(entropy(leaves) / 400, len(leaves)) for leaves in subtrees(model.root)]
     sizes = []
-    for strength in pruning.strengths_for(model.nodes, model.class_weights):
-        sizes.append(pruning.prune_at(model.nodes, model.class_weights, strength).n_leaves)
-        assert sizes[-1] == min(every, key=lambda each: each[0] + strength * each[1])[1]
+    for alpha in pruning.alphas_for(model.nodes, model.class_weights):
+        sizes.append(pruning.prune_at(model.nodes, model.class_weights, alpha).n_leaves)
+        assert sizes[-1] == min(every, key=lambda each: each[0] + alpha * each[1])[1]
     assert (sizes[0], sizes[-1]) == (model.n_leaves, 1)
 
 
-def test_each_strength_gives_scikit_learns_tree():
+def test_each_alpha_gives_scikit_learns_tree():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.integers(100, size=(800, 3)), columns=list("abc"))
     y = frame.a / 30 + (frame.b > 60) + random.normal(size=800)
     model = fit(frame.assign(y=y), task="regression", prune="none", min_samples_leaf=10)
-    for strength in pruning.strengths_for(model.nodes, model.class_weights)[::3]:
-        peer = DecisionTreeRegressor(min_samples_leaf=10, ccp_alpha=strength).fit(frame, y)
-        pruned = pruning.prune_at(model.nodes, model.class_weights, strength)
+    for alpha in pruning.alphas_for(model.nodes, model.class_weights)[::3]:
+        peer = DecisionTreeRegressor(min_samples_leaf=10, ccp_alpha=alpha).fit(frame, y)
+        pruned = pruning.prune_at(model.nodes, model.class_weights, alpha)
         means = peer.tree_.value[peer.tree_.children_left < 0].ravel()
         assert sorted(pruned.values[pruned.n_children == 0, 0]) == pytest.approx(sorted(means))
 

@@ -13,13 +13,13 @@ from sparking import to_spark
 from test_known_trees import PUBLISHED, WEKA, as_text
 
 import id3sql
-from id3sql.engines.spark.pickling import dumps
+from id3sql.backends.binned.spark.pickling import dumps
 
 
 @pytest.fixture
 def distributed(monkeypatch):
     """No table counts as small, so the executors hold the rows."""
-    monkeypatch.setattr("id3sql.engines.spark.engine.SMALL_CELLS", 0)
+    monkeypatch.setattr("id3sql.backends.binned.spark.engine.SMALL_CELLS", 0)
 
 
 @pytest.mark.parametrize("strategy", ["sql", "kernel"])

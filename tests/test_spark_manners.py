@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from sparking import to_spark
 
 import id3sql
-from id3sql.engines.spark import engine
+from id3sql.backends.binned.spark import engine
 
 
 @pytest.fixture(autouse=True)

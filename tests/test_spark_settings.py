@@ -11,9 +11,9 @@ from sql_tables import AWKWARD
 
 import id3sql
 from id3sql import ml
-from id3sql.engines.spark import engine
-from id3sql.engines.spark.packing import Packing
-from id3sql.tables.columns import Column
+from id3sql.backends.binned.spark import engine
+from id3sql.backends.binned.spark.row_encoding import RowEncoding
+from id3sql.core.data.columns import Column
 
 ALIKE = ["a", "A", "a ", "á", "b"]
 
@@ -87,11 +87,11 @@ def test_rows_are_encoded_without_a_string_that_is_not_utf8(spark, tmp_path):
     """Native engines replace such a string's bytes. Every character is a value like any other."""
     values = [None, "", *AWKWARD, *map(chr, range(256)), "þÀ", "\ufffd", "\uffff", "\U0010ffff"]
     frame = to_spark(spark, pa.table({"a": values, "b": values[::-1]}), tmp_path, n_files=1)
-    packing = Packing([Column(name, "text", True) for name in "ab"])
-    (expression,) = packing.expressions(["a", "b"])
+    encoding = RowEncoding([Column(name, "text", True) for name in "ab"])
+    (expression,) = encoding.expressions(["a", "b"])
     assert "STRING" not in expression.upper()
     rows = pa.array([bytes(row[0]) for row in frame.selectExpr(expression).collect()])
     found = [
-        [[None, *cells.values.to_pylist()][at] for at in cells.indices] for cells in packing.unpack([[rows]])
+        [[None, *cells.values.to_pylist()][at] for at in cells.indices] for cells in encoding.unpack([[rows]])
     ]
     assert found == [values, values[::-1]]

@@ -10,10 +10,11 @@ from typing import NoReturn
 
 import click
 
-from id3sql.cli import fitting, scoring, showing
+from id3sql.cli import fitting, showing
+from id3sql.cli import predicting as scoring
 from id3sql.cli.console import prepare_console
 from id3sql.cli.wording import in_flags
-from id3sql.errors import Id3SqlError
+from id3sql.core.errors import Id3SqlError
 
 _INTERRUPTED = 128 + signal.SIGINT
 _TERMINATED = 128 + signal.SIGTERM

@@ -14,9 +14,9 @@ from typing import IO
 
 import click
 
-from id3sql.atomic import replacing
 from id3sql.cli.wording import in_flags
-from id3sql.errors import Id3SqlError
+from id3sql.core.atomic import replacing
+from id3sql.core.errors import Id3SqlError
 
 
 class _Notes(logging.Handler):
@@ -68,7 +68,7 @@ def emit(text: str, path: str | None = None) -> None:
 
 
 def json_text(result: object) -> str:
-    from id3sql.tables.writing import json_ready
+    from id3sql.io.writing import json_ready
 
     return json.dumps(json_ready(result), ensure_ascii=False, indent=2)
 

@@ -12,10 +12,10 @@ from id3sql.cli.console import check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import Sources, open_sources
 from id3sql.cli.wording import in_flags, without_python
-from id3sql.options import CHOICES, COLUMN_ROLES, checked_options
+from id3sql.core.options import CHOICES, COLUMN_ROLES, checked_options
 
 if TYPE_CHECKING:
-    from id3sql.model.base import Model
+    from id3sql.api.model import Model
 
 _SHOW_SQL = click.option("--show-sql", is_flag=True, help="Also print the statements that ran.")
 
@@ -153,15 +153,15 @@ def rank(data: str, as_json: bool, **options: Any) -> None:
 
 
 def _ranking_text(columns: list[str], rows: list[dict[str, Any]]) -> str:
-    from id3sql.display.document import Table
+    from id3sql.display.document import TextTable
     from id3sql.display.wording import decimals
 
     lines = [[row["feature"], *(decimals(row[name]) for name in columns[1:])] for row in rows]
-    return Table(columns, lines).text()
+    return TextTable(columns, lines).text()
 
 
 def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    from id3sql.fitting import training_hints
+    from id3sql.api.fit import training_hints
 
     options = given(flag_values)
     columns = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from id3sql.options import CHOICES
-from id3sql.tables.reading.file import FORMATS, RAGGED_REMEDIES, format_by_ending
+from id3sql.core.data.file_options import FORMATS, RAGGED_REMEDIES, format_by_ending
+from id3sql.core.options import CHOICES
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -10,31 +10,31 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.cli.console import note
-from id3sql.errors import Id3SqlError
-from id3sql.tables.files import File, FileTable, open_file
-from id3sql.tables.reading.file import format_by_ending
+from id3sql.core.data.file_options import format_by_ending
+from id3sql.core.errors import Id3SqlError
+from id3sql.io.files.table import File, FileTable, open_file
 
 if TYPE_CHECKING:
+    from id3sql.api.model import Model
     from id3sql.cli.spark_tables import SparkTables
-    from id3sql.model.base import Model
-    from id3sql.model.scorer import Scorer
+    from id3sql.kernel.batch_predictor import BatchPredictor
 
-Rows = tuple[pa.Schema, Iterator[pa.RecordBatch]]
+Batches = tuple[pa.Schema, Iterator[pa.RecordBatch]]
 
 
-def in_process(model: Model, file: File, options: dict[str, Any]) -> Rows:
-    table, scorer = _open(model, file, options)
-    schema = pa.schema([*table.cells_schema, *scorer.schema])
+def in_process(model: Model, file: File, options: dict[str, Any]) -> Batches:
+    table, batch_predictor = _open(model, file, options)
+    schema = pa.schema([*table.cells_schema, *batch_predictor.schema])
 
     def batches() -> Iterator[pa.RecordBatch]:
         for cells, typed in table.cells_beside(list(model.column_types)):
-            yield pa.RecordBatch.from_arrays([*cells.columns, *scorer(typed).columns], schema=schema)
-        _note_unseen(scorer)
+            yield pa.RecordBatch.from_arrays([*cells.columns, *batch_predictor(typed).columns], schema=schema)
+        _note_unseen(batch_predictor)
 
     return schema, batches()
 
 
-def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, Any]) -> Rows:
+def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, Any]) -> Batches:
     from id3sql.cli.spark_tables import fetch
 
     # Spark's columns do not say which rows met an unseen value, so a local scorer counts those.
@@ -42,10 +42,10 @@ def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, An
     if spark.is_elsewhere(file):
         frame = spark.table(file, **model.file_hints())
         schema, scored_batches = fetch(model.predict(frame, **options))
-        return schema, _counting_unseen(scored_batches, model.scorer(frame.columns, **local_options))
+        return schema, _counting_unseen(scored_batches, model.batch_predictor(frame.columns, **local_options))
 
     # Only the model's columns travel to Spark, and only the new ones travel back.
-    table, scorer = _open(model, file, local_options)
+    table, batch_predictor = _open(model, file, local_options)
     needed, row_number = list(model.column_types), f"row_{uuid.uuid4().hex}"
     sent_schema = pa.schema([*map(table.schema.field, needed), (row_number, pa.int64())])
 
@@ -63,13 +63,13 @@ def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, An
     def batches() -> Iterator[pa.RecordBatch]:
         waiting = new_schema.empty_table()
         for cells, typed in table.cells_beside(needed):
-            scorer(typed)
+            batch_predictor(typed)
             while waiting.num_rows < cells.num_rows:
                 waiting = pa.concat_tables([waiting, pa.Table.from_batches([next(new_batches)])])
             new_columns = [column.combine_chunks() for column in waiting.slice(0, cells.num_rows).columns]
             yield pa.RecordBatch.from_arrays([*cells.columns, *new_columns], schema=schema)
             waiting = waiting.slice(cells.num_rows)
-        _note_unseen(scorer)
+        _note_unseen(batch_predictor)
 
     return schema, batches()
 
@@ -83,19 +83,21 @@ def write_on_spark(
     model.predict(spark.table(file, **model.file_hints()), **options).write.parquet(location)
 
 
-def _open(model: Model, file: File, options: dict[str, Any]) -> tuple[FileTable, Scorer]:
+def _open(model: Model, file: File, options: dict[str, Any]) -> tuple[FileTable, BatchPredictor]:
     table = open_file(file, **model.file_hints())
-    return table, model.scorer(table.schema.names, **options)
+    return table, model.batch_predictor(table.schema.names, **options)
 
 
-def _counting_unseen(batches: Iterator[pa.RecordBatch], scorer: Scorer) -> Iterator[pa.RecordBatch]:
+def _counting_unseen(
+    batches: Iterator[pa.RecordBatch], batch_predictor: BatchPredictor
+) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        scorer(batch)
+        batch_predictor(batch)
         yield batch
-    _note_unseen(scorer)
+    _note_unseen(batch_predictor)
 
 
-def _note_unseen(scorer: Scorer) -> None:
-    for column, share in scorer.unseen_shares.items():
+def _note_unseen(batch_predictor: BatchPredictor) -> None:
+    for column, share in batch_predictor.unseen_shares.items():
         percent = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
         note(f"{percent} of the rows met a value of {column!r} that training never saw there.")

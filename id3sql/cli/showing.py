@@ -11,8 +11,8 @@ import id3sql
 from id3sql.cli import flags
 from id3sql.cli.console import check_output, emit, json_text
 from id3sql.cli.flags import Command, given
-from id3sql.errors import Id3SqlError
-from id3sql.queries.dialects import DIALECTS
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.sql.dialects import DIALECTS
 
 _FORMAT_BY_ENDING = {".svg": "svg", ".html": "html", ".htm": "html", ".dot": "dot", ".gv": "dot"}
 _OUT = flags.general("-o", "--out", metavar="PATH", help="Write to this file.")

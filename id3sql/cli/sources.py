@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from id3sql.cli.flags import given
-from id3sql.tables.reading.file import File
+from id3sql.core.data.file_options import File
 
 if TYPE_CHECKING:
     from id3sql.cli.spark_tables import SparkTables

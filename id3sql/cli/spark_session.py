@@ -14,8 +14,8 @@ import warnings
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from id3sql.errors import Id3SqlError
-from id3sql.machine import usable_memory
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.machine import usable_memory
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

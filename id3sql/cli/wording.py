@@ -6,7 +6,7 @@ import dataclasses
 import re
 import shlex
 
-from id3sql.options import Options
+from id3sql.core.options import Options
 
 _NAMES = [
     *(field.name for field in dataclasses.fields(Options)),

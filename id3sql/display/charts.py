@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from id3sql.api.forest import ForestModel
+from id3sql.api.model import Model
 from id3sql.display.document import Lines
 from id3sql.display.evaluation import score_words
 from id3sql.display.summary import measure, ranked, scoring_words
 from id3sql.display.wording import counted, decimals, markup, percent, shortened
-from id3sql.model.base import Model
-from id3sql.model.forest import ForestModel
 
 _LONGEST_BAR = 240
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 560, 230, 70, 540, 14, 186

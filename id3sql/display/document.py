@@ -14,7 +14,7 @@ from id3sql.display.wording import cell_width, markup, printable
 _LINE = 110
 
 
-class Block(Protocol):
+class Element(Protocol):
     def text(self) -> str: ...
 
     def html(self) -> str: ...
@@ -60,7 +60,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Without a `header`, a list of facts. The columns in `words` are set left, and the figures right."""
 
     header: Sequence[str]
@@ -71,9 +71,9 @@ class Table:
         lines = [list(map(printable, row)) for row in (self.header, *self.rows) if row]
         widths = [max(map(cell_width, column)) for column in zip(*lines, strict=True)]
         for line in lines:
-            for place, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            for index, (cell, width) in enumerate(zip(line, widths, strict=True)):
                 padding = " " * (width - cell_width(cell))
-                line[place] = cell + padding if place in self.words else padding + cell
+                line[index] = cell + padding if index in self.words else padding + cell
         return "\n".join("  ".join(line).rstrip() for line in lines)
 
     def html(self) -> str:
@@ -83,24 +83,24 @@ class Table:
         return f'<div class="wide"><table class="{kind}">{head}<tbody>{body}</tbody></table></div>'
 
     def _row(self, tag: str, cells: Sequence[str]) -> str:
-        kinds = (' class="words"' if place in self.words else "" for place in range(len(cells)))
+        kinds = (' class="words"' if index in self.words else "" for index in range(len(cells)))
         written = (f"<{tag}{kind}>{markup(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True))
         return f"<tr>{''.join(written)}</tr>"
 
 
-def facts(pairs: Sequence[tuple[str, str]]) -> Table:
-    return Table((), pairs, words=(0, 1))
+def facts(pairs: Sequence[tuple[str, str]]) -> TextTable:
+    return TextTable((), pairs, words=(0, 1))
 
 
-def as_text(blocks: Iterable[Block]) -> str:
+def as_text(elements: Iterable[Element]) -> str:
     parts = []
-    for block in blocks:
-        parts += [block.text(), "\n" if isinstance(block, Heading) else "\n\n"]
+    for element in elements:
+        parts += [element.text(), "\n" if isinstance(element, Heading) else "\n\n"]
     return "".join(parts[:-1])
 
 
-def as_html(blocks: Iterable[Block]) -> str:
-    return "\n".join(block.html() for block in blocks)
+def as_html(elements: Iterable[Element]) -> str:
+    return "\n".join(element.html() for element in elements)
 
 
 def fragment(body: str) -> str:

@@ -11,7 +11,7 @@ from id3sql.display.svg import edge_width
 from id3sql.display.wording import MOST_VALUES, printable, shortened
 
 if TYPE_CHECKING:
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
 
 _LONGEST_LINE = 200
 

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from id3sql.display.document import Block, Lines, Table, as_html, as_text, facts, fragment
+from id3sql.display.document import Element, Lines, TextTable, as_html, as_text, facts, fragment
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
 
 if TYPE_CHECKING:
-    from id3sql.model.metrics import Evaluation
+    from id3sql.core.model.metrics import Evaluation
 
 _MOST_CLASSES_IN_MATRIX = 20
 
 
 def evaluation_text(evaluation: Evaluation) -> str:
-    return as_text(evaluation_blocks(evaluation))
+    return as_text(evaluation_elements(evaluation))
 
 
 def evaluation_html(evaluation: Evaluation) -> str:
-    return fragment(as_html(evaluation_blocks(evaluation)))
+    return fragment(as_html(evaluation_elements(evaluation)))
 
 
-def evaluation_blocks(evaluation: Evaluation) -> list[Block]:
-    blocks: list[Block] = [facts([*_rows_scored(evaluation), *_measures(evaluation)])]
+def evaluation_elements(evaluation: Evaluation) -> list[Element]:
+    elements: list[Element] = [facts([*_rows_scored(evaluation), *_measures(evaluation)])]
     if evaluation.labels:
-        blocks += _by_class(evaluation)
+        elements += _by_class(evaluation)
     if evaluation.unseen:
         shares = sorted(evaluation.unseen.items(), key=lambda pair: -pair[1])
-        blocks.append(Lines("Rows that met a value which their node had not seen in training:"))
-        blocks.append(Table(("column", "rows"), [(name, percent(share)) for name, share in shares]))
-    return blocks
+        elements.append(Lines("Rows that met a value which their node had not seen in training:"))
+        elements.append(TextTable(("column", "rows"), [(name, percent(share)) for name, share in shares]))
+    return elements
 
 
 def scope_words(evaluation: Evaluation) -> str:
@@ -79,15 +79,15 @@ def _measures(evaluation: Evaluation) -> list[tuple[str, str]]:
     return measures
 
 
-def _by_class(evaluation: Evaluation) -> list[Block]:
+def _by_class(evaluation: Evaluation) -> list[Element]:
     names = class_names(evaluation.labels)
     rates = zip(evaluation.precision.values(), evaluation.recall.values(), strict=True)
     by_class = [
         (name, count(sum(row)), *map(percent, pair))
         for name, row, pair in zip(names, evaluation.matrix, rates, strict=True)
     ]
-    confusion: Block = Lines(f"The confusion matrix of {len(names):,} classes is in `.confusion`.")
+    confusion: Element = Lines(f"The confusion matrix of {len(names):,} classes is in `.confusion`.")
     if len(names) <= _MOST_CLASSES_IN_MATRIX:
         cells = [(name, *map(count, row)) for name, row in zip(names, evaluation.matrix, strict=True)]
-        confusion = Table(("actual \\ predicted", *names), cells)
-    return [confusion, Table(("class", "rows", "precision", "recall"), by_class)]
+        confusion = TextTable(("actual \\ predicted", *names), cells)
+    return [confusion, TextTable(("class", "rows", "precision", "recall"), by_class)]

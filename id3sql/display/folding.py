@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.nodes import LEAF, VARIANCE
 from id3sql.display.wording import amount, class_names, counted, percent
-from id3sql.errors import Id3SqlError
-from id3sql.model.nodes import LEAF, VARIANCE
 
 if TYPE_CHECKING:
-    from id3sql.model.conditions import Condition
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
+    from id3sql.core.model.conditions import Condition
 
 
 class Top:
@@ -42,15 +42,15 @@ class Top:
         while waiting:
             depth, _, node = heapq.heappop(waiting)
             children = list(self.nodes.children(node))
-            places = int(min(len(children), max(widest / 2 if node else widest, 3)))
+            indices = int(min(len(children), max(widest / 2 if node else widest, 3)))
             if not children or depth >= most_depth:
                 continue
-            if n_nodes + places > most_nodes or n_ends + places - 1 > most_ends:
+            if n_nodes + indices > most_nodes or n_ends + indices - 1 > most_ends:
                 continue
-            if places < len(children):
-                largest = np.argsort(-self.nodes.rows[children], kind="stable")[: places - 1]
+            if indices < len(children):
+                largest = np.argsort(-self.nodes.rows[children], kind="stable")[: indices - 1]
                 children = (children[0] + np.sort(largest)).tolist()
-            self.children[node], n_nodes, n_ends = children, n_nodes + places, n_ends + places - 1
+            self.children[node], n_nodes, n_ends = children, n_nodes + indices, n_ends + indices - 1
             for child in children:
                 heapq.heappush(waiting, (depth + 1, -float(self.nodes.rows[child]), child))
         self.n_shown = 1 + sum(map(len, self.children.values()))

@@ -72,8 +72,8 @@ def _ems(character: str) -> float:
 
 def _fitting(text: str, size: float, width: float) -> int:
     """How many characters fit."""
-    for place, character in enumerate(text):
+    for index, character in enumerate(text):
         width -= size * _ems(character)
         if width < 0:
-            return place
+            return index
     return len(text)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from id3sql.api.forest import ForestModel
+from id3sql.api.model import Model
+from id3sql.api.tree import TreeModel
 from id3sql.display.charts import curve_svg, importances_html
 from id3sql.display.document import Heading, Lines, as_html, fragment
-from id3sql.display.summary import summary_blocks, title
+from id3sql.display.summary import summary_elements, title
 from id3sql.display.svg import picture_top, top_svg
-from id3sql.model.base import Model
-from id3sql.model.forest import ForestModel
-from id3sql.model.tree import TreeModel
 
 _MOST_BARS = 10
 
@@ -22,7 +22,7 @@ def notebook_html(model: Model) -> str:
             parts.append(
                 Lines("For more: model.to_svg(max_nodes=200), model.to_html() or model.rules().").html()
             )
-    parts.append(as_html(summary_blocks(model)))
+    parts.append(as_html(summary_elements(model)))
     if isinstance(model, ForestModel):
         parts += [importances_html(model, _MOST_BARS), curve_svg(model)]
     return fragment("\n".join(parts))

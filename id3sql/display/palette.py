@@ -42,7 +42,7 @@ class Palette:
         """A caption, and the words and fill of each swatch."""
         top, label = self.top, self.top.model.label.name
         if not self.by_scale:
-            swatches = [(top.classes[place], hue) for place, hue in self._hues.items()]
+            swatches = [(top.classes[index], hue) for index, hue in self._hues.items()]
             return label, swatches + ([("other", _GREY)] if self._has_others else [])
         write = percent if top.classes else top.amount
         swatches = [
@@ -67,6 +67,6 @@ def box_lines(top: Top, node: int) -> list[str]:
     return [top.prediction(node), firmness, top.rows(node)]
 
 
-def _tint(hue: str, strength: float) -> str:
+def _tint(hue: str, alpha: float) -> str:
     pairs = zip(bytes.fromhex(_PAPER[1:]), bytes.fromhex(hue[1:]), strict=True)
-    return "#" + bytes(round(paper + strength * (full - paper)) for paper, full in pairs).hex()
+    return "#" + bytes(round(paper + alpha * (full - paper)) for paper, full in pairs).hex()

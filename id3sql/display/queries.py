@@ -5,38 +5,38 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from id3sql.display.document import Block, Code, Heading, Lines, Table, as_text, facts
+from id3sql.core.data.bins import Feature
+from id3sql.core.data.columns import to_python
+from id3sql.core.model.conditions import show
+from id3sql.display.document import Code, Element, Heading, Lines, TextTable, as_text, facts
 from id3sql.display.wording import class_names, counted, some_of
-from id3sql.model.conditions import show
-from id3sql.tables.bins import Feature
-from id3sql.tables.columns import to_python
 
 if TYPE_CHECKING:
-    from id3sql.model.base import Model
+    from id3sql.api.model import Model
 
 _MOST_CODES = 12
 _MOST_CLASSES = 50
 
 
 def queries_text(model: Model) -> str:
-    return as_text(queries_blocks(model))
+    return as_text(queries_elements(model))
 
 
-def queries_blocks(model: Model) -> list[Block]:
+def queries_elements(model: Model) -> list[Element]:
     if not model.queries:
         return [Lines(_why_none(model))]
     purposes: dict[str, list[str]] = {}
     for query in model.queries:
         purposes.setdefault(query.sql, []).append(query.purpose)
-    blocks = _key(model)
+    elements = _key(model)
     for number, (sql, served) in enumerate(purposes.items(), 1):
         times = "once" if len(served) == 1 else counted(len(served), "time")
-        blocks.append(Heading(f"Statement {number} of {len(purposes)}, run {times}"))
-        blocks.append(Code("".join(f"-- To {purpose}\n" for purpose in served) + sql + ";"))
+        elements.append(Heading(f"Statement {number} of {len(purposes)}, run {times}"))
+        elements.append(Code("".join(f"-- To {purpose}\n" for purpose in served) + sql + ";"))
     if model.summary.splits_by_kernel:
         splits = counted(model.summary.splits_by_kernel, "split")
-        blocks.append(Lines(f"The kernel made {splits} by the same rule. strategy='sql' makes all by SQL."))
-    return blocks
+        elements.append(Lines(f"The kernel made {splits} by the same rule. strategy='sql' makes all by SQL."))
+    return elements
 
 
 def _why_none(model: Model) -> str:
@@ -45,9 +45,9 @@ def _why_none(model: Model) -> str:
     return "This fit ran no SQL: the kernel made every split. strategy='sql' makes them all by SQL."
 
 
-def _key(model: Model) -> list[Block]:
-    features = [(str(place), each.name, _codes(each)) for place, each in enumerate(model.features)]
-    blocks: list[Block] = [
+def _key(model: Model) -> list[Element]:
+    features = [(str(index), each.name, _codes(each)) for index, each in enumerate(model.features)]
+    elements: list[Element] = [
         Heading("What the statements read"),
         Lines(
             "The table is encoded once. Each level then reads open_rows: "
@@ -56,17 +56,17 @@ def _key(model: Model) -> list[Block]:
         ),
         facts(_open_rows(model)),
         Lines("The melt makes a row of each code: `feature` is its place, `value` the code, 0 if missing."),
-        Table(("feature", "column", "value"), features, words=(1, 2)),
+        TextTable(("feature", "column", "value"), features, words=(1, 2)),
     ]
     if model.classes:
-        classes = [f"{place} = {name}" for place, name in enumerate(class_names(model.classes))]
-        blocks.append(
+        classes = [f"{index} = {name}" for index, name in enumerate(class_names(model.classes))]
+        elements.append(
             Lines(
                 f"Classes of {model.label.name}: {some_of(classes, _MOST_CLASSES)}.",
                 "n_0 counts a value's rows of class 0, and all_0 the node's.",
             )
         )
-    return blocks
+    return elements
 
 
 def _open_rows(model: Model) -> list[tuple[str, str]]:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
+from id3sql.api.forest import ForestModel
+from id3sql.api.model import Model
+from id3sql.api.tree import TreeModel
 from id3sql.display.charts import curve_svg, importances_html
-from id3sql.display.document import Lines, Table, as_html, asset
-from id3sql.display.evaluation import evaluation_blocks
+from id3sql.display.document import Lines, TextTable, as_html, asset
+from id3sql.display.evaluation import evaluation_elements
 from id3sql.display.folding import Top
-from id3sql.display.queries import queries_blocks
-from id3sql.display.rules import rules_block
-from id3sql.display.summary import summary_blocks, title
+from id3sql.display.queries import queries_elements
+from id3sql.display.rules import rules_element
+from id3sql.display.summary import summary_elements, title
 from id3sql.display.svg import top_svg
 from id3sql.display.text import SEE_ALL, node_line, other_branches_line
 from id3sql.display.wording import counted, markup
-from id3sql.model.base import Model
-from id3sql.model.forest import ForestModel
-from id3sql.model.tree import TreeModel
 
 _PICTURE_ENDS = 18
 _OUTLINE_NODES = 2000
@@ -26,7 +26,7 @@ _MOST_BARS = 30
 
 
 def report_html(model: Model) -> str:
-    sections = {"Summary": as_html(summary_blocks(model)), "Left-out columns": _left_out(model)}
+    sections = {"Summary": as_html(summary_elements(model)), "Left-out columns": _left_out(model)}
     if isinstance(model, ForestModel):
         sections |= {"Out-of-bag curve": curve_svg(model), "First tree": _tree(model.trees[0])}
     elif isinstance(model, TreeModel):
@@ -66,7 +66,7 @@ def report_html(model: Model) -> str:
 def _left_out(model: Model) -> str:
     if not model.summary.left_out:
         return ""
-    reasons = Table(("column", "reason"), list(model.summary.left_out.items()), words=(0, 1))
+    reasons = TextTable(("column", "reason"), list(model.summary.left_out.items()), words=(0, 1))
     return as_html([reasons, Lines("To use one all the same, list it in features.")])
 
 
@@ -104,15 +104,15 @@ def _rules(model: TreeModel) -> str:
     if len(largest) < len(leaves):
         which = f"The {len(largest)} largest of {len(leaves):,} rules (model.rules() has all)"
     caption = Lines(f"{which}, counted on the training rows. model.rules(data) counts them on other rows.")
-    first, rest = as_html([caption, rules_block(model, largest[:_FIRST_RULES])]), largest[_FIRST_RULES:]
+    first, rest = as_html([caption, rules_element(model, largest[:_FIRST_RULES])]), largest[_FIRST_RULES:]
     if len(rest) == 0:
         return first
-    return f"{first}<details><summary>{len(rest)} more</summary>{rules_block(model, rest).html()}</details>"
+    return f"{first}<details><summary>{len(rest)} more</summary>{rules_element(model, rest).html()}</details>"
 
 
 def _evaluation(model: Model) -> str:
     if model.held_out is not None:
-        return as_html(evaluation_blocks(model.held_out))
+        return as_html(evaluation_elements(model.held_out))
     option = "oob=True" if model.is_forest else "cv=5"
     return Lines(
         f"No rows were held out. Fit with {option}, or call model.evaluate(data) on other rows."
@@ -120,8 +120,8 @@ def _evaluation(model: Model) -> str:
 
 
 def _queries(model: Model) -> str:
-    blocks = queries_blocks(model)
+    elements = queries_elements(model)
     if not model.queries:
-        return as_html(blocks)
+        return as_html(elements)
     ran = counted(len(model.queries), "statement")
-    return f"<details><summary>The fit ran {ran}</summary>{as_html(blocks)}</details>"
+    return f"<details><summary>The fit ran {ran}</summary>{as_html(elements)}</details>"

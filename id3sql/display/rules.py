@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from id3sql.display.document import Table
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.nodes import LEAF, MEAN, VARIANCE
+from id3sql.display.document import TextTable
 from id3sql.display.wording import MOST_VALUES, amount, class_names, count, percent
-from id3sql.errors import Id3SqlError
-from id3sql.model.nodes import LEAF, MEAN, VARIANCE
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
 
 Columns = dict[str, np.ndarray]
 
@@ -36,10 +36,10 @@ def rule_records(model: TreeModel) -> list[dict[str, Any]]:
 
 
 def rules_text(model: TreeModel) -> str:
-    return rules_block(model, np.flatnonzero(model.nodes.feature == LEAF), most_values=None).text()
+    return rules_element(model, np.flatnonzero(model.nodes.feature == LEAF), most_values=None).text()
 
 
-def rules_block(model: TreeModel, leaves: np.ndarray, most_values: int | None = MOST_VALUES) -> Table:
+def rules_element(model: TreeModel, leaves: np.ndarray, most_values: int | None = MOST_VALUES) -> TextTable:
     """The rule comes last, where its length disturbs no other column."""
     figures, predicted = _figures(model, leaves, None, None), model.node_predictions[leaves].tolist()
     shown: dict[str, Callable[[Any], str]] = {"rows": count, "share": percent}
@@ -53,7 +53,7 @@ def rules_block(model: TreeModel, leaves: np.ndarray, most_values: int | None = 
     rules = [model.rule(leaf, most_values) for leaf in leaves]
     cells = [map(write, figures[name].tolist()) for name, write in shown.items()]
     rows = list(zip(map(str, leaves), predictions, *cells, rules, strict=True))
-    return Table(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))
+    return TextTable(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))
 
 
 def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from id3sql.display.baseline import baseline_verdict
-from id3sql.display.document import Block, Lines, Table, facts
+from id3sql.api.forest import ForestModel
+from id3sql.api.model import Model
+from id3sql.api.tree import TreeModel
+from id3sql.display.baseline import baseline_warning
+from id3sql.display.document import Element, Lines, TextTable, facts
 from id3sql.display.evaluation import scope_words, score_words
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
-from id3sql.model.base import Model
-from id3sql.model.forest import ForestModel
-from id3sql.model.tree import TreeModel
 
 Facts = list[tuple[str, str]]
 
@@ -37,7 +37,7 @@ def title(model: Model) -> str:
     return f"{_ALGORITHMS[model.options.algorithm]} {kind} for {model.label.name}"
 
 
-def summary_blocks(model: Model) -> list[Block]:
+def summary_elements(model: Model) -> list[Element]:
     pairs = [("Algorithm", _algorithm(model)), *_rows(model)]
     if isinstance(model, ForestModel):
         pairs += [*_forest_shape(model), *_growth(model), *_out_of_bag(model)]
@@ -142,12 +142,12 @@ def _held_out_facts(model: Model) -> Facts:
         rows = f"the latest {counted(model.held_out.n_rows, 'row')} by {time}"
     elif time is not None:
         rows += f", each fold later by {time} than its tree's rows"
-    return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_verdict(model)]
+    return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_warning(model)]
 
 
-def _verdict(model: Model) -> Facts:
+def _warning(model: Model) -> Facts:
     assert model.held_out is not None
-    words = baseline_verdict(model.held_out, model.summary.design_effect)
+    words = baseline_warning(model.held_out, model.summary.design_effect)
     return [("Warning", words)] if words else []
 
 
@@ -158,7 +158,7 @@ def _out_of_bag(model: ForestModel) -> Facts:
     if model.held_out is None:
         return [(name, "no row was out of the bag" if model.options.oob else "not measured")]
     rows, never = counted(model.held_out.n_rows, "row"), count(model.held_out.n_left_out)
-    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_verdict(model)]
+    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_warning(model)]
 
 
 def _held_out(model: Model) -> str:
@@ -170,7 +170,7 @@ def _held_out(model: Model) -> str:
     return f"{percent(found.accuracy)} (baseline {percent(found.baseline)}{area})"
 
 
-def _search(model: ForestModel) -> list[Block]:
+def _search(model: ForestModel) -> list[Element]:
     if not model.figures.search:
         return []
     rows = [
@@ -182,5 +182,5 @@ def _search(model: ForestModel) -> list[Block]:
     width = 3 if scoring_words(model) == measure(model) else 4
     return [
         Lines("The search, best first. The winner's score is a little too good, since it was picked for it."),
-        Table(header[:width], [row[:width] for row in rows], words=()),
+        TextTable(header[:width], [row[:width] for row in rows], words=()),
     ]

@@ -14,8 +14,8 @@ from id3sql.display.text import node_line
 from id3sql.display.wording import MOST_VALUES, markup, printable
 
 if TYPE_CHECKING:
-    from id3sql.model.conditions import Condition
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
+    from id3sql.core.model.conditions import Condition
 
 _LEGIBLE_ENDS = 12
 _FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
@@ -198,8 +198,8 @@ def _legend(palette: Palette, note: str, y: float, room: float) -> tuple[str, fl
 
 
 def _rect(middle: float, y: float, width: float, height: float, fill: str, style: str = "") -> str:
-    place = f'x="{middle - width / 2:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.0f}"'
-    return f'<rect {place} rx="5" fill="{fill}" stroke="{EDGE}"{style}/>'
+    index = f'x="{middle - width / 2:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.0f}"'
+    return f'<rect {index} rx="5" fill="{fill}" stroke="{EDGE}"{style}/>'
 
 
 def _text(x: float, y: float, words: str, ink: str = INK, style: str = "") -> str:

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from id3sql.api.forest import ForestModel
+from id3sql.api.model import Model
+from id3sql.api.tree import TreeModel
 from id3sql.display.document import as_text
 from id3sql.display.folding import Top, checked_limit
 from id3sql.display.rules import rule_records
-from id3sql.display.summary import ranked, summary_blocks, title
+from id3sql.display.summary import ranked, summary_elements, title
 from id3sql.display.wording import MOST_VALUES, printable
-from id3sql.model.base import Model
-from id3sql.model.forest import ForestModel
-from id3sql.model.tree import TreeModel
 
 SEE_ALL = "To see all: print(model.to_text()), or id3sql show MODEL.json."
 
@@ -25,11 +25,11 @@ def model_text(model: Model, max_lines: int | None = None) -> str:
         top = Top(model, math.inf if max_lines is None else checked_limit("max_lines", max_lines))
         parts.append("\n".join(_tree_lines(top, None if max_lines is None else MOST_VALUES)))
         parts += [f"{top.note()} {SEE_ALL}"] if top.note() else []
-    return "\n\n".join([*parts, as_text(summary_blocks(model))])
+    return "\n\n".join([*parts, as_text(summary_elements(model))])
 
 
 def describe(model: Model) -> dict[str, Any]:
-    from id3sql.tables.writing import json_ready
+    from id3sql.io.writing import json_ready
 
     described: dict[str, Any] = {
         "kind": "forest" if model.is_forest else "tree",

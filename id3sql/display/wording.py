@@ -7,7 +7,7 @@ import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from id3sql.model.conditions import show
+from id3sql.core.model.conditions import show
 
 MOST_VALUES = 8  # Of a set of categories, before "and 12 more".
 

@@ -1,6 +1,6 @@
 """Worked steps: the arithmetic of a tree's upper splits, with the numbers filled in.
 
-Every impurity, gain and winner comes from the SQL step, run again by growing/retracing.py.
+Every impurity, gain and winner comes from the SQL step, run again by training/split_explanation.py.
 """
 
 from __future__ import annotations
@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from id3sql.api.tree import TreeModel
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.nodes import LEAF, VARIANCE
+from id3sql.core.model.split_params import chance_charge
 from id3sql.display.candidates import Branch, Candidate, candidates_at
-from id3sql.display.document import Block, Heading, Lines, Table, as_html, as_text, fragment
+from id3sql.display.document import Element, Heading, Lines, TextTable, as_html, as_text, fragment
 from id3sql.display.folding import checked_limit
 from id3sql.display.wording import MOST_VALUES, amount, class_names, count, counted, decimals, some_of
-from id3sql.errors import Id3SqlError
-from id3sql.growing.retracing import retrace
-from id3sql.growing.rules import chance_charge
-from id3sql.model.nodes import LEAF, VARIANCE
-from id3sql.model.tree import TreeModel
+from id3sql.training.split_explanation import retrace
 
 _MOST_IN_FULL = 25  # Features at a node, and branches or cuts of a feature.
 _MOST_CLASS_COLUMNS = 10
@@ -30,13 +30,13 @@ _MOST_CLASS_COLUMNS = 10
 class WorkedSteps:
     """Shows itself as text, and as HTML in a notebook."""
 
-    blocks: Sequence[Block]
+    elements: Sequence[Element]
 
     def __repr__(self) -> str:
-        return as_text(self.blocks)
+        return as_text(self.elements)
 
     def _repr_html_(self) -> str:
-        return fragment(as_html(self.blocks))
+        return fragment(as_html(self.elements))
 
 
 def worked_steps(model: TreeModel, data: Any, max_nodes: int = 7) -> WorkedSteps:
@@ -47,14 +47,14 @@ def worked_steps(model: TreeModel, data: Any, max_nodes: int = 7) -> WorkedSteps
         )
     splits = np.flatnonzero(model.nodes.feature != LEAF)
     shown = splits[: checked_limit("max_nodes", max_nodes)].tolist() or [0]
-    blocks: list[Block] = []
-    answers, features = retrace(model, data, shown)
-    for node, answer in answers.items():
-        blocks += _NodeWork(model, node, candidates_at(model, node, answer, features)).blocks()
+    elements: list[Element] = []
+    results, features = retrace(model, data, shown)
+    for node, result in results.items():
+        elements += _NodeWork(model, node, candidates_at(model, node, result, features)).elements()
     if len(splits) > len(shown):
         more = counted(len(splits) - len(shown), "more split")
-        blocks.append(Lines(f"The tree has {more}; show_work(data, max_nodes={len(splits)}) shows all."))
-    return WorkedSteps(blocks)
+        elements.append(Lines(f"The tree has {more}; show_work(data, max_nodes={len(splits)}) shows all."))
+    return WorkedSteps(elements)
 
 
 class _NodeWork:
@@ -68,33 +68,33 @@ class _NodeWork:
             self.able, key=lambda each: (-each["ties"], -each["merit"] * (not each["ties"]))
         )
 
-    def blocks(self) -> list[Block]:
-        blocks: list[Block] = [Heading(f"Node {self.node}: {self.model.rule(self.node, MOST_VALUES)}")]
-        blocks += self._classes() if self.classes else self._spread()
+    def elements(self) -> list[Element]:
+        elements: list[Element] = [Heading(f"Node {self.node}: {self.model.rule(self.node, MOST_VALUES)}")]
+        elements += self._classes() if self.classes else self._spread()
         in_full = self.ranking[:_MOST_IN_FULL]
         for candidate in self.able:
-            blocks += self._feature(candidate) if candidate in in_full else []
-        return [*blocks, Heading(f"The choice at node {self.node}", minor=True), *self._choice()]
+            elements += self._feature(candidate) if candidate in in_full else []
+        return [*elements, Heading(f"The choice at node {self.node}", minor=True), *self._choice()]
 
-    def _classes(self) -> list[Block]:
+    def _classes(self) -> list[Element]:
         whole, weights = self.whole, self.model.class_weights
-        steered, entropy = bool(np.any(weights != 1)), self.criterion == "entropy"
+        class_weighted, entropy = bool(np.any(weights != 1)), self.criterion == "entropy"
         rows, terms = [], []
         for name, n_rows, weight in zip(self.classes, whole.counts, weights, strict=True):
             if n_rows:
                 share, fraction = n_rows * weight / whole.size, self._fraction(n_rows * weight)
                 term = decimals(-math.log2(share) if entropy else share**2)
-                weighted = [amount(weight), count(n_rows * weight)] if steered else []
+                weighted = [amount(weight), count(n_rows * weight)] if class_weighted else []
                 rows.append((name, count(n_rows), *weighted, f"{fraction} = {decimals(share)}", term))
                 terms.append(f"{fraction} × {term}" if entropy else term)
-        header = ["class", "rows", *(["class weight", "weighted"] if steered else []), "p"]
+        header = ["class", "rows", *(["class weight", "weighted"] if class_weighted else []), "p"]
         formula = _sum(terms) if entropy else f"1 - ({_sum(terms)})"
         return [
-            Table((*header, "information -log2(p)" if entropy else "p²"), rows),
+            TextTable((*header, "information -log2(p)" if entropy else "p²"), rows),
             Lines(f"{self.criterion} = {formula} = {decimals(whole.impurity)}"),
         ]
 
-    def _spread(self) -> list[Block]:
+    def _spread(self) -> list[Element]:
         whole = self.whole
         squares = f"{decimals(whole.impurity * whole.rows)}/{count(whole.rows)}"
         return [
@@ -104,7 +104,7 @@ class _NodeWork:
             )
         ]
 
-    def _feature(self, candidate: Candidate) -> list[Block]:
+    def _feature(self, candidate: Candidate) -> list[Element]:
         branches, name = candidate.branches(), self.criterion
         header = ("branch", "rows", *(self.class_columns if self.classes else ["mean"]), name)
         rows = [
@@ -120,11 +120,11 @@ class _NodeWork:
         return [
             Heading(candidate.feature.name, minor=True),
             *self._cuts(candidate),
-            Table(header, rows),
+            TextTable(header, rows),
             Lines(*lines),
         ]
 
-    def _cuts(self, candidate: Candidate) -> list[Block]:
+    def _cuts(self, candidate: Candidate) -> list[Element]:
         cuts, rows = candidate.cuts, candidate.rows
         if len(cuts) < 2:
             return []
@@ -139,7 +139,7 @@ class _NodeWork:
             lines.append((left.test, count(left.rows), count(right.rows), *figures, mark))
         which = f"The best {len(shown)} of {len(cuts):,} cuts" if len(shown) < len(cuts) else "The cuts"
         header = ("left branch", "rows left", "rows right", f"conditional {self.criterion}", "gain", "")
-        return [Lines(f"{which} tried:"), Table(header, lines, words=(0, 5))]
+        return [Lines(f"{which} tried:"), TextTable(header, lines, words=(0, 5))]
 
     def _charges(self, candidate: Candidate, branches: list[Branch]) -> list[str]:
         """From the gain to the figure that the feature competes with."""
@@ -162,8 +162,8 @@ class _NodeWork:
             lines.append(f"gain ratio = {left}/{information} = {decimals(charged / candidate['split_info'])}")
         return lines
 
-    def _choice(self) -> list[Block]:
-        blocks: list[Block] = [self._standings()] if self.able else []
+    def _choice(self) -> list[Element]:
+        elements: list[Element] = [self._standings()] if self.able else []
         lines = []
         if len(self.able) > _MOST_IN_FULL:
             lines.append(f"The arithmetic above is that of the best {_MOST_IN_FULL} features.")
@@ -174,15 +174,15 @@ class _NodeWork:
                 f"Features below the average gain, {decimals(self.able[0]['average_gain'])}, do not compete."
             )
         if self.model.nodes.feature[self.node] == LEAF:
-            return [*blocks, Lines(*lines, f"The tree is one leaf: {self.model.summary.one_leaf_reason}.")]
+            return [*elements, Lines(*lines, f"The tree is one leaf: {self.model.summary.one_leaf_reason}.")]
         tied = [each.feature.name for each in self.able if each["ties"]]
         if len(tied) > 1:
             lines.append(f"A tie between {some_of(tied, _MOST_IN_FULL)}: the earliest column wins.")
         winner, measure = self.ranking[0], "gain ratio" if self.by_ratio else "gain"
         lines.append(f"Split on {winner.feature.name}, with a {measure} of {decimals(winner['merit'])}.")
-        return [*blocks, Lines(*lines), self._children()]
+        return [*elements, Lines(*lines), self._children()]
 
-    def _standings(self) -> Table:
+    def _standings(self) -> TextTable:
         columns = {f"conditional {self.criterion}": "conditional_impurity", "gain": "gain"}
         charged = "charged" if self.by_ratio else "merit"
         if any(abs(each[charged] - each["gain"]) > 1e-6 * self.whole.impurity for each in self.able):
@@ -196,9 +196,9 @@ class _NodeWork:
                 mark = mark if each["merit"] else "below average" if each["charged"] else "no gain"
             rows.append((each.feature.name, *figures, mark))
         header = ("feature", *columns, *(["gain ratio"] if self.by_ratio else []), "")
-        return Table(header, rows, words=(0, len(header) - 1))
+        return TextTable(header, rows, words=(0, len(header) - 1))
 
-    def _children(self) -> Table:
+    def _children(self) -> TextTable:
         children, rows = self.model.nodes.children(self.node), []
         for child in map(self.model.node, children[:_MOST_IN_FULL]):
             assert child.condition is not None
@@ -207,7 +207,7 @@ class _NodeWork:
             rows.append((str(child.id), child.condition.describe(MOST_VALUES), count(child.n_rows), outcome))
         if len(rows) < len(children):
             rows.append(("", f"… and {len(children) - len(rows):,} more branches", "", ""))
-        return Table(("node", "branch", "rows", "then"), rows, words=(1, 3))
+        return TextTable(("node", "branch", "rows", "then"), rows, words=(1, 3))
 
     def _contents(self, branch: Branch) -> list[str]:
         return (

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from id3sql.model.conditions import Condition
-from id3sql.model.nodes import LEAF, Nodes
-from id3sql.queries.literals import comment
+from id3sql.core.data.bins import Feature
+from id3sql.core.model.conditions import Condition
+from id3sql.core.model.nodes import LEAF, Nodes
+from id3sql.core.sql.literals import comment
 from id3sql.queries.predicates import Columns, Predicate, branch_conditions
-from id3sql.tables.bins import Feature
 
 MAX_NESTING = 7  # SQLite's parser has 100 places; a CASE takes up to six, and a forest's vote about forty.
 

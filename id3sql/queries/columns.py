@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from id3sql.errors import Id3SqlError
-from id3sql.queries import literals
-from id3sql.queries.dialects import Dialect
+from id3sql.core.data.bins import Feature
+from id3sql.core.data.conversion import as_fitted
+from id3sql.core.data.file_options import FileDefaults
+from id3sql.core.data.strings import texts
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.sql import literals
+from id3sql.core.sql.dialects import Dialect
 from id3sql.queries.predicates import Columns, SqlColumn
-from id3sql.tables.bins import Feature
-from id3sql.tables.conversion import as_fitted
-from id3sql.tables.reading.file import FileDefaults
-from id3sql.tables.reading.strings import texts
 
 
 def own_columns(dialect: Dialect, features: Iterable[Feature], file: FileDefaults) -> Columns:

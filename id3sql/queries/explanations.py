@@ -1,23 +1,23 @@
-"""The rules of model/explanations.py as SQL."""
+"""The rules of core/model/explanations.py as SQL."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from id3sql.model.explanations import Clause, clauses_of
-from id3sql.queries import literals
-from id3sql.queries.dialects import Dialect
+from id3sql.core.model.explanations import Clause, clauses_of
+from id3sql.core.sql import literals
+from id3sql.core.sql.dialects import Dialect
 from id3sql.queries.predicates import Columns, SqlColumn
 
 if TYPE_CHECKING:
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
 
 
 def rule_expression(tree: TreeModel, node: int, dialect: Dialect, columns: Columns) -> str:
     """The rule of a row that stops at a node. It is a plain string if all such rows have the same one."""
     parts, words = [], ""
-    for place, clause in enumerate(clauses_of(tree, node)):
-        words += " and " if place else ""
+    for index, clause in enumerate(clauses_of(tree, node)):
+        words += " and " if index else ""
         if clause.if_unseen_value or clause.if_unseen_gap:
             parts += [literals.text(dialect, words)] if words else []
             parts.append(_wording(clause, columns[clause.condition.feature]))

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from id3sql.errors import Id3SqlError
-from id3sql.limits import MAX_SQL_BRANCHES
-from id3sql.model.prediction import CLASS_TIE, Cutoff, decide
-from id3sql.model.scorer import Outputs
-from id3sql.queries import literals
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.limits import MAX_SQL_BRANCHES
+from id3sql.core.sql import literals
+from id3sql.core.sql.dialects import Dialect, dialect_named, double, long_sum
+from id3sql.kernel.batch_predictor import Outputs
+from id3sql.kernel.predictor import CLASS_TIE, Cutoff, decide
 from id3sql.queries.cases import CaseWriter
 from id3sql.queries.columns import own_columns
-from id3sql.queries.dialects import Dialect, dialect_named, double, long_sum
 from id3sql.queries.explanations import rule_expression
 from id3sql.queries.predicates import Columns
 
 if TYPE_CHECKING:
-    from id3sql.model.base import Model
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.model import Model
+    from id3sql.api.tree import TreeModel
 
 _VALUES_PER_BRANCH = 10  # This many listed categories are about as long as a branch.
 _LARGE_FROM_TESTS = 45  # In all the new columns together. A test is up to 150 bytes of JVM code.
@@ -124,17 +124,17 @@ def _even_odds(class_weights: np.ndarray) -> Cutoff:
 
 
 def _vote(dialect: Dialect, labels: Sequence[str], scores: list[str], class_weights: np.ndarray) -> str:
-    steered = [
+    class_weighted = [
         score if weight == 1 else f"{score} * {literals.number(dialect, weight)}"
         for score, weight in zip(scores, class_weights.tolist(), strict=True)
     ]
     rows = (
-        f"({place}, {label}, {score})"
-        for place, (label, score) in enumerate(zip(labels, steered, strict=True))
+        f"({index}, {label}, {score})"
+        for index, (label, score) in enumerate(zip(labels, class_weighted, strict=True))
     )
     return dialect.first_best.format(
         labels=", ".join(labels),
-        scores=_indented(",\n".join(steered)),
+        scores=_indented(",\n".join(class_weighted)),
         rows=_indented(",\n".join(rows)),
         tie=double(CLASS_TIE),
     )
@@ -149,9 +149,9 @@ def _select_items(dialect: Dialect, expressions: list[str], names: list[str]) ->
 
 
 def _numbers(dialect: Dialect, values: np.ndarray) -> list[str]:
-    distinct, places = np.unique(values, return_inverse=True)
+    distinct, indices = np.unique(values, return_inverse=True)
     written = [literals.number(dialect, value) for value in distinct.tolist()]
-    return [written[place] for place in places.tolist()]
+    return [written[index] for index in indices.tolist()]
 
 
 def _indented(sql: str) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from id3sql.queries.dialects import long_sum
-from id3sql.queries.scoring import Scoring
+from id3sql.core.sql.dialects import long_sum
+from id3sql.queries.score_spec import ScoreSpec
 
 
-def impurity_of(name: str, spec: Scoring, side: str) -> str:
+def impurity_of(name: str, spec: ScoreSpec, side: str) -> str:
     rows = f"nullif({side}_rows, 0)" if side.endswith("out") else f"{side}_rows"
     if name == "variance":
         return f"{side}_squares / {rows} - power({side}_total / {rows}, 2)"
@@ -19,12 +19,12 @@ def impurity_of(name: str, spec: Scoring, side: str) -> str:
     return f"({long_sum(terms, chr(10))}) / {rows}"
 
 
-def squares_of(spec: Scoring, side: str) -> str:
-    names = spec.class_names if spec.rules.n_classes else ["total"]
+def squares_of(spec: ScoreSpec, side: str) -> str:
+    names = spec.class_names if spec.params.n_classes else ["total"]
     return f"({long_sum([f'power({side}_{name}, 2)' for name in names])}) / {side}_rows"
 
 
-def chi2_term_of(spec: Scoring, side: str) -> str:
+def chi2_term_of(spec: ScoreSpec, side: str) -> str:
     """A branch's term of chi-square, over its rows."""
     terms = [
         f"CASE WHEN all_{each} > 0 THEN power({side}_{each}, 2) / all_{each} ELSE 0 END"

@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from id3sql.errors import Id3SqlError
-from id3sql.growing.rules import rules_for
-from id3sql.model.conditions import show
-from id3sql.model.nodes import MEAN
-from id3sql.queries import literals
+from id3sql.core.data.bin_mapper import WEIGHT_STEP
+from id3sql.core.data.bins import Feature
+from id3sql.core.data.columns import to_python
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.conditions import show
+from id3sql.core.model.nodes import MEAN
+from id3sql.core.model.split_params import split_params
+from id3sql.core.sql import literals
+from id3sql.core.sql.dialects import Cte, Dialect, Statement, dialect_named, double
 from id3sql.queries.columns import own_columns
-from id3sql.queries.dialects import Cte, Dialect, Statement, dialect_named, double
 from id3sql.queries.predicates import Columns, SqlColumn, path_predicates
 from id3sql.queries.score import score_ctes
-from id3sql.queries.scoring import Scoring
+from id3sql.queries.score_spec import ScoreSpec
 from id3sql.queries.step import counts_cte
-from id3sql.tables.bins import Feature
-from id3sql.tables.coding import WEIGHT_STEP
-from id3sql.tables.columns import to_python
 
 if TYPE_CHECKING:
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
 
 # The score CTEs have columns of their own with these endings, such as n_rows and n_values.
 _TAKEN_ENDINGS = ("rows", "values", "large", "total", "squares", "lowest", "highest")
@@ -40,7 +40,7 @@ def gain_query(model: TreeModel, node_id: int, table: str, dialect: str) -> str:
     return literals.finished(f"{_heading(model, spec, node_id)}\n{body}")
 
 
-def scoring_for(model: TreeModel, dialect: str) -> Scoring:
+def scoring_for(model: TreeModel, dialect: str) -> ScoreSpec:
     spoken = dialect_named(dialect)
     if not spoken.melt:
         raise Id3SqlError(
@@ -51,9 +51,9 @@ def scoring_for(model: TreeModel, dialect: str) -> Scoring:
             "A forest's tree grew on a random sample of rows and features, which no query over the table "
             "repeats. Fit a single tree to check its gains."
         )
-    return Scoring(
+    return ScoreSpec(
         spoken,
-        rules_for(model.options, len(model.classes), len(model.features), model.summary.design_effect),
+        split_params(model.options, len(model.classes), len(model.features), model.summary.design_effect),
         [feature.as_split() for feature in model.features],
         feature_literals=[literals.text(spoken, feature.name) for feature in model.features],
         class_literals=[literals.literal(spoken, label) for label in model.label.values],
@@ -64,8 +64,8 @@ def scoring_for(model: TreeModel, dialect: str) -> Scoring:
     )
 
 
-def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list[Cte]:
-    """Ends in `ranked`, where the `chosen` row of each feature has its gain and its `place_in_tie`."""
+def gain_ctes(model: TreeModel, spec: ScoreSpec, node_id: int, table: str) -> list[Cte]:
+    """Ends in `ranked`, where the `chosen` row of each feature has its gain and its `index_in_tie`."""
     weighted = bool(model.options.weight or model.options.frequency)
     counts = counts_cte(["label", "feature", "priority", "value"], "melted", not model.classes, weighted)
     ties = f"CASE WHEN merit >= max(merit) OVER () - {spec.tie} THEN priority END AS place_in_tie"
@@ -84,13 +84,13 @@ def gain_ctes(model: TreeModel, spec: Scoring, node_id: int, table: str) -> list
     return ctes
 
 
-def gain_table(model: TreeModel, spec: Scoring) -> str:
+def gain_table(model: TreeModel, spec: ScoreSpec) -> str:
     """The last SELECT: a row for each feature, the winner first."""
     impurity = spec.impurity
     columns = ["feature", *([f"{_split(model, spec)} AS split"] if spec.has_cuts else []), impurity]
     columns += [f"{impurity} - coalesce(gain, 0) AS conditional_{impurity}", "coalesce(gain, 0) AS gain"]
-    columns += ["coalesce(gain / nullif(split_info, 0), 0) AS gain_ratio"] if spec.rules.gain_ratio else []
-    columns += ["merit"] if spec.rules.gain_ratio or spec.has_many_valued else []
+    columns += ["coalesce(gain / nullif(split_info, 0), 0) AS gain_ratio"] if spec.params.gain_ratio else []
+    columns += ["merit"] if spec.params.gain_ratio or spec.has_many_valued else []
     source = "ranked" + (" LEFT JOIN sets USING (feature)" if spec.has_sets else "")
     source += " CROSS JOIN id3sql_bins" if _binned(spec) else ""
     select = ",\n  ".join(column.replace("\n", "\n  ") for column in columns)
@@ -98,7 +98,7 @@ def gain_table(model: TreeModel, spec: Scoring) -> str:
     return f"SELECT {select}\nFROM {source}\nWHERE chosen\nORDER BY {order}"
 
 
-def _heading(model: TreeModel, spec: Scoring, node_id: int) -> str:
+def _heading(model: TreeModel, spec: ScoreSpec, node_id: int) -> str:
     node = model.node(node_id)
     outcome = (
         "It is a leaf." if node.is_leaf else f"It splits on {node.feature}, with a gain of {node.gain:.4g}."
@@ -109,7 +109,7 @@ def _heading(model: TreeModel, spec: Scoring, node_id: int) -> str:
     return "\n".join(map(literals.comment, [*lines, *class_legend(model, spec)]))
 
 
-def class_legend(model: TreeModel, spec: Scoring) -> list[str]:
+def class_legend(model: TreeModel, spec: ScoreSpec) -> list[str]:
     """What the count columns mean, unless their names say so."""
     pairs = zip(spec.class_names, map(show, model.classes), strict=True)
     return [f"n_{ending} counts {model.label.name} = {shown}" for ending, shown in pairs if ending != shown]
@@ -121,14 +121,14 @@ def _class_endings(label: Feature) -> list[str]:
     fit = all(re.fullmatch(r"[a-z0-9_]{1,30}", each) and each not in _TAKEN_ENDINGS for each in endings)
     if fit and len(set(endings)) == len(endings):
         return endings
-    return [f"class{place + 1}" for place in range(len(endings))]
+    return [f"class{index + 1}" for index in range(len(endings))]
 
 
-def _binned(spec: Scoring) -> dict[int, Feature]:
+def _binned(spec: ScoreSpec) -> dict[int, Feature]:
     """The features that melt to the number of their bin, by place. A plain number stands for itself."""
     return {
-        place: each
-        for place, each in enumerate(spec.features)
+        index: each
+        for index, each in enumerate(spec.features)
         if not each.categorical and not _stands_for_itself(each)
     }
 
@@ -140,9 +140,9 @@ def _stands_for_itself(feature: Feature) -> bool:
     return len(feature.edges) == 0 or bool(is_plain)
 
 
-def _edges(spec: Scoring, columns: Columns, table: str) -> list[Cte]:
+def _edges(spec: ScoreSpec, columns: Columns, table: str) -> list[Cte]:
     dialect, select, source = spec.dialect, [], "(SELECT 1) AS one_row"
-    for place, feature in _binned(spec).items():
+    for index, feature in _binned(spec).items():
         if feature.n_omitted:  # The model does not keep them, so they are read from the table.
             column = columns[feature.name]
             array = f"array_sort(array_agg(DISTINCT {column.value}) FILTER (WHERE {column.present().sql}))"
@@ -154,12 +154,12 @@ def _edges(spec: Scoring, columns: Columns, table: str) -> list[Cte]:
             array = dialect.array.format(
                 ",\n".join(", ".join(edges[start : start + 8]) for start in range(0, len(edges), 8))
             )
-        select.append(f"{literals.comment(feature.name)}\n{array} AS id3sql_edges{place}")
+        select.append(f"{literals.comment(feature.name)}\n{array} AS id3sql_edges{index}")
     comment = "The upper edges of the bins that training put these columns in"
     return [Cte("id3sql_bins", comment, select, source)] if select else []
 
 
-def _melted(model: TreeModel, spec: Scoring, columns: Columns, node_id: int, table: str) -> Cte:
+def _melted(model: TreeModel, spec: ScoreSpec, columns: Columns, node_id: int, table: str) -> Cte:
     dialect, label, binned = spec.dialect, columns[model.label.name], _binned(spec)
     tests = [label.present().sql, *path_predicates(model, node_id, columns)]
     select = [f"{label.value} AS label"]
@@ -175,12 +175,12 @@ def _melted(model: TreeModel, spec: Scoring, columns: Columns, node_id: int, tab
     if any(feature.has_lookalikes for feature in model.features):  # The melt gives all text one collation.
         columns = {name: replace(each, may_be_collated=each.type == "text") for name, each in columns.items()}
     values = [
-        _value(columns[feature.name], feature, f"id3sql_edges{place}" if place in binned else None)
-        for place, feature in enumerate(model.features)
+        _value(columns[feature.name], feature, f"id3sql_edges{index}" if index in binned else None)
+        for index, feature in enumerate(model.features)
     ]
     names = spec.feature_literals
     rows = (
-        f"{place}, {name}, {value}" for place, (name, value) in enumerate(zip(names, values, strict=True))
+        f"{index}, {name}, {value}" for index, (name, value) in enumerate(zip(names, values, strict=True))
     )
     parts = {"rows": ",\n".join(rows), "names": ", ".join(names), "values": ",\n".join(values)}
     select += [item.format(count=len(values), **parts) for item in dialect.melt]
@@ -190,7 +190,7 @@ def _melted(model: TreeModel, spec: Scoring, columns: Columns, node_id: int, tab
 
 
 def _weight(dialect: Dialect, column: str, scale: float | None) -> str:
-    """Sampling weights are rescaled and rounded as in `Coding`."""
+    """Sampling weights are rescaled and rounded as in `BinMapper`."""
     weight = f"CAST({column} AS DOUBLE)"
     if scale is None:
         return weight
@@ -216,7 +216,7 @@ def _value(column: SqlColumn, feature: Feature, edges: str | None) -> str:
     return f"CASE WHEN {column.present().sql} THEN {as_text} END" if needs_test else as_text
 
 
-def _split(model: TreeModel, spec: Scoring) -> str:
+def _split(model: TreeModel, spec: ScoreSpec) -> str:
     """The test that leads to the left branch of each feature's best split."""
     arms = ["WHEN gain IS NULL THEN NULL"]
     categories = spec.among(lambda feature: feature.categorical)
@@ -226,19 +226,19 @@ def _split(model: TreeModel, spec: Scoring) -> str:
     if categories != "FALSE":
         arms.append(f"WHEN NOT is_number THEN {in_words}")
     ending = ""
-    if spec.places_missing:
+    if spec.has_numeric_gaps:
         arms.append(f"WHEN next_pos = {_INFINITY} THEN 'is not missing'")
         ending = " || CASE WHEN layout = 1 THEN ' or missing' ELSE '' END"
-    for place in _binned(spec):
-        edge = spec.dialect.element.format(array=f"id3sql_edges{place}", place="CAST(value AS INT)")
+    for index in _binned(spec):
+        edge = spec.dialect.element.format(array=f"id3sql_edges{index}", index="CAST(value AS INT)")
         arms.append(
-            f"WHEN feature = {spec.feature_literals[place]} THEN '<= ' || CAST({edge} AS STRING){ending}"
+            f"WHEN feature = {spec.feature_literals[index]} THEN '<= ' || CAST({edge} AS STRING){ending}"
         )
     for name, feature in zip(spec.feature_literals, model.features, strict=True):
         if feature.ordered:
             levels = ", ".join(literals.text(spec.dialect, show(level)) for level in feature.values)
             level = spec.dialect.element.format(
-                array=spec.dialect.array.format(levels), place="CAST(value AS INT) - 1"
+                array=spec.dialect.array.format(levels), index="CAST(value AS INT) - 1"
             )
             arms.append(f"WHEN feature = {name} THEN '<= ' || {level}{ending}")
     return "\n  ".join(["CASE", *arms, f"ELSE '<= ' || value{ending}"]) + "\nEND"

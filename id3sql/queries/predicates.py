@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from id3sql.model.conditions import Condition, condition_into
-from id3sql.model.nodes import Nodes
-from id3sql.queries.dialects import Dialect
-from id3sql.queries.literals import literal
-from id3sql.tables.bins import Feature
+from id3sql.core.data.bins import Feature
+from id3sql.core.model.conditions import Condition, condition_into
+from id3sql.core.model.nodes import Nodes
+from id3sql.core.sql.dialects import Dialect
+from id3sql.core.sql.literals import literal
 
 if TYPE_CHECKING:
-    from id3sql.model.tree import TreeModel
+    from id3sql.api.tree import TreeModel
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 They read the rows of the open nodes: `node`, `codes` (an array with a code for each candidate feature),
 and `label` or else `target` and its node's `centre`; with `weight` and, in a forest, `features`. On a
-large table, `cells` stands for the node, the label and the codes; see growing/bundles.py.
+large table, `cells` stands for the node, the label and the codes; see backends/binned/bundles.py.
 """
 
 from __future__ import annotations
@@ -10,13 +10,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from id3sql.growing.bundles import Bundles
-from id3sql.queries.dialects import Cte, Statement
+from id3sql.backends.binned.bundles import Bundles
+from id3sql.core.sql.dialects import Cte, Statement
 from id3sql.queries.score import score_ctes
-from id3sql.queries.scoring import Scoring
+from id3sql.queries.score_spec import ScoreSpec
 
 
-def counts_cte(keys: list[str], source: str, regression: bool, weighted: bool, records: bool = False) -> Cte:
+def counts_cte(
+    keys: list[str], source: str, regression: bool, weighted: bool, n_unweighted: bool = False
+) -> Cte:
     """The GROUP BY at the heart of the step; `source` has a row for each cell of the table."""
     weight = "weight * " if weighted else ""
     keys = [key for key in keys if not (regression and key == "label")]
@@ -25,22 +27,24 @@ def counts_cte(keys: list[str], source: str, regression: bool, weighted: bool, r
         select += [f"sum({weight}(target - centre)) AS total"]
         select += [f"sum({weight}(target - centre) * (target - centre)) AS squares"]
         select += ["min(target) AS lowest", "max(target) AS highest"]
-    if records:
+    if n_unweighted:
         select.append("count(*) AS records")
     return Cte("counts", "Count the melted rows", select, f"{source}\nGROUP BY {', '.join(keys)}")
 
 
-def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int | None) -> list[Cte]:
+def melt_ctes(spec: ScoreSpec, table: str, columns: Collection[str], n_codes: int | None) -> list[Cte]:
     """`n_codes` is the length of `codes` if that is the same in all rows."""
     dialect, drawn = spec.dialect, "features" in columns
-    feature = dialect.element.format(array="features", place="place") if drawn else "place"
+    feature = dialect.element.format(array="features", index="place") if drawn else "place"
     passed = [name for name in columns if name not in ("codes", "features")]
-    source = dialect.unnest_with_place.format(
-        table=table, array="codes", place="place", value="value", length=n_codes or "len(codes)"
+    source = dialect.unnest_with_index.format(
+        table=table, array="codes", index="place", value="value", length=n_codes or "len(codes)"
     )
     select = [*passed, f"{feature} AS feature", *(["place AS priority"] if drawn else []), "value"]
     keys = ["label", "node", "feature", *(["priority"] if drawn else []), "value"]
-    counts = counts_cte(keys, "melted", not spec.rules.n_classes, "weight" in columns, spec.counts_records)
+    counts = counts_cte(
+        keys, "melted", not spec.params.n_classes, "weight" in columns, spec.counts_unweighted
+    )
     if not drawn:  # Ties go to the earliest column.
         counts = Cte(counts.name, counts.comment, [*counts.select, "feature AS priority"], counts.source)
     return [
@@ -54,19 +58,19 @@ def melt_ctes(spec: Scoring, table: str, columns: Collection[str], n_codes: int 
     ]
 
 
-def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundles: Bundles) -> list[Cte]:
+def bundled_melt_ctes(spec: ScoreSpec, table: str, columns: Collection[str], bundles: Bundles) -> list[Cte]:
     """The melt over `cells`, each of which is one number: count first, and take it apart afterwards."""
     dialect = spec.dialect
 
-    def look_up(numbers: Iterable[int], place: str) -> str:
-        return dialect.element.format(array=dialect.array.format(", ".join(map(str, numbers))), place=place)
+    def look_up(numbers: Iterable[int], index: str) -> str:
+        return dialect.element.format(array=dialect.array.format(", ".join(map(str, numbers))), index=index)
 
-    n_digits, n_bundles, n_classes = bundles.n_digits, bundles.n_bundles, spec.rules.n_classes
+    n_digits, n_bundles, n_classes = bundles.n_digits, bundles.n_bundles, spec.params.n_classes
     melted = [
         *(name for name in columns if name != "cells"),
         f"{dialect.each_element.format('cells')} AS cell",
     ]
-    counts = counts_cte(["cell"], "melted", not n_classes, "weight" in columns, spec.counts_records)
+    counts = counts_cte(["cell"], "melted", not n_classes, "weight" in columns, spec.counts_unweighted)
     parts, divisor = [], 1
     for name, radix in (
         ("digits", n_digits),
@@ -101,7 +105,7 @@ def bundled_melt_ctes(spec: Scoring, table: str, columns: Collection[str], bundl
     ]
 
 
-def winner_ctes(spec: Scoring, melt: list[Cte]) -> list[Cte]:
+def winner_ctes(spec: ScoreSpec, melt: list[Cte]) -> list[Cte]:
     """Ends in `winners`, which is `scored` with each node's `best_merit` and the priority of its `winner`."""
     winner = f"min(CASE WHEN merit >= best_merit - {spec.tie} THEN priority END) OVER {spec.over()} AS winner"
     return [
@@ -117,13 +121,13 @@ def winner_ctes(spec: Scoring, melt: list[Cte]) -> list[Cte]:
     ]
 
 
-def choose_statement(spec: Scoring, melt: list[Cte]) -> Statement:
+def choose_statement(spec: ScoreSpec, melt: list[Cte]) -> Statement:
     """The values of each node's best feature; of a node with no split, one row for its totals."""
     columns = ["node", "winner IS NOT NULL AS splits", "feature", "value", "chosen", spec.impurity, "gain"]
     columns += ["goes_right"] if spec.has_cuts else []
     columns += [f"{side}_{name}" for side in ("n", "all") for name in spec.sums]
-    columns += ["n_records"] if spec.counts_records and not spec.rules.min_records else []
-    columns += [] if spec.rules.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]
+    columns += ["n_records"] if spec.counts_unweighted and not spec.params.min_unweighted else []
+    columns += [] if spec.params.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]
     columns += ["signal_share"] if spec.has_many_valued else []
     return Statement(
         winner_ctes(spec, melt),
@@ -132,14 +136,14 @@ def choose_statement(spec: Scoring, melt: list[Cte]) -> Statement:
     )
 
 
-def rank_statement(spec: Scoring, melt: list[Cte]) -> Statement:
+def rank_statement(spec: ScoreSpec, melt: list[Cte]) -> Statement:
     """Every measure of every feature at each node."""
     impurity = spec.impurity
     measures = {
         f"conditional_{impurity}": impurity,
         "gain": "0",
         "merit": "0",
-        **({"gini_gain": "0", "chi2": "0"} if spec.rules.n_classes else {}),
+        **({"gini_gain": "0", "chi2": "0"} if spec.params.n_classes else {}),
     }
     columns = ["node", "feature", "n_values", "all_rows", impurity]
     columns += [
@@ -154,7 +158,7 @@ def rank_statement(spec: Scoring, melt: list[Cte]) -> Statement:
 def melt_counts_statement(table: str, floats: list[bool]) -> Statement:
     """For DuckDB, over raw columns c0, c1 ..., the last being the label. `floats` may hold NaN or -0.0."""
     *cells, label = (
-        f"(nullif(c{place}, 'NaN') + 0::FLOAT)" if nan else f"c{place}" for place, nan in enumerate(floats)
+        f"(nullif(c{index}, 'NaN') + 0::FLOAT)" if nan else f"c{index}" for index, nan in enumerate(floats)
     )
     values = ", ".join(f"CAST({cell} AS VARCHAR)" for cell in cells)
     select = [f"{label} AS label", f"unnest(range({len(cells)})) AS feature", f"unnest([{values}]) AS value"]

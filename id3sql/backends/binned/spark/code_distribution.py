@@ -1,0 +1,129 @@
+"""Running id3sql's code on executors that need not have it installed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import io
+import pickle
+import tempfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pyspark import cloudpickle
+
+from id3sql.core.errors import Id3SqlError
+
+_PACKAGE = Path(__file__).parents[3]
+# Spark Connect refuses a message of over 128 MiB, so a large payload travels as a file.
+_MOST_INLINE_BYTES = 32 * 2**20
+_FAULT = "id3sql fault: "
+
+
+def is_connect(session: Any) -> bool:
+    return "connect" in type(session).__module__
+
+
+def distribute(session: Any, payload: Any) -> Callable[[], Any]:
+    """A function that gives `payload` in a worker, having first made this very id3sql importable there.
+
+    It is pickled by value, so it must not refer to any global of this module.
+    """
+    digest, archive = _archive()
+    data: bytes | None = cloudpickle.dumps(payload, pickle.HIGHEST_PROTOCOL)
+    assert data is not None
+    name, fault = f"id3sql-{uuid.uuid4().hex}.bin", _FAULT
+    large = len(data) > _MOST_INLINE_BYTES
+    if large:
+        data = zlib.compress(data, 1)
+    if is_connect(session) and len(data) > _MOST_INLINE_BYTES:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, name).write_bytes(data)
+            session.addArtifacts(str(Path(folder, name)), file=True)
+        data = None
+
+    def unpack() -> Any:
+        import gc
+        import hashlib
+        import importlib.util
+        import io
+        import os
+        import sys
+        import tempfile
+        import zipfile
+        import zlib
+        from pathlib import Path
+
+        if getattr(sys.modules.get("id3sql"), "_digest", None) != digest:
+            lacking = [each for each in ("numba", "xxhash") if importlib.util.find_spec(each) is None]
+            if lacking:
+                raise RuntimeError(
+                    f"{fault}The Spark executors' Python ({sys.executable}) lacks {' and '.join(lacking)}. "
+                    f"Run `pip install {' '.join(lacking)}` there; on Databricks, install id3sql with %pip."
+                )
+            for module in [each for each in sys.modules if each.partition(".")[0] == "id3sql"]:
+                del sys.modules[module]
+            spec = importlib.util.find_spec("id3sql")
+            files = sorted(Path(spec.origin).parent.rglob("*.py")) if spec and spec.origin else []
+            if hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest() != digest:
+                # The application's own folder lets its workers share one copy, and Numba's cache in it.
+                home = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
+                draft = tempfile.mkdtemp(dir=home if os.access(home, os.W_OK) else None)
+                zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
+                folder = os.path.join(home, f"id3sql-{digest[:16]}")
+                try:
+                    folder = folder if os.access(home, os.W_OK) else draft
+                    os.rename(draft, folder)
+                except OSError:  # Another worker was first.
+                    pass
+                sys.path.insert(0, folder)
+                importlib.invalidate_caches()
+            importlib.import_module("id3sql").__dict__["_digest"] = digest
+        package = sys.modules["id3sql"].__dict__
+        if len(sys.modules) > package.get("_n_modules", 0):
+            # Spark collects garbage after each task, and would walk all of Numba and pandas each time.
+            package["_n_modules"] = len(sys.modules)
+            gc.freeze()
+        content = data
+        if content is None:
+            from pyspark import SparkFiles
+
+            content = Path(SparkFiles.get(name)).read_bytes()
+        from id3sql.backends.binned.spark.pickling import loads
+
+        return loads(zlib.decompress(content) if large else content)
+
+    return unpack
+
+
+@contextmanager
+def faults_unwrapped() -> Iterator[None]:
+    """Turn a fault that a worker found back into the error that it was, without Spark's stack traces."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.__context__
+        while cause is not None and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__context__
+        if cause is not None:  # PySpark reports the jobs that Ctrl-C cancelled in place of the Ctrl-C.
+            raise cause from None
+        for line in str(error).splitlines():
+            for marker in (f"RuntimeError: {_FAULT}", "id3sql.core.errors.Id3SqlError: "):
+                if marker in line:
+                    raise Id3SqlError(line.partition(marker)[2].strip()) from None
+        raise
+
+
+@functools.cache
+def _archive() -> tuple[str, bytes]:
+    files = {file: file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))}
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
+        for file, content in files.items():
+            zipped.writestr(file.relative_to(_PACKAGE.parent).as_posix(), content)
+    return hashlib.sha256(b"".join(files.values())).hexdigest(), archive.getvalue()

@@ -1,0 +1,37 @@
+"""The body of the prediction UDF, which runs in the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from id3sql.backends.binned.spark.row_encoding import RowEncoding, in_groups
+from id3sql.core.data.columns import block_rows
+from id3sql.kernel.batch_predictor import BatchPredictor
+
+
+def score_arrow(
+    batch_predictor: BatchPredictor, encoding: RowEncoding, batches: Iterable[Any]
+) -> Iterator[pa.Array]:
+    # Spark's batches are small. Scoring several at once shares the fixed costs, and lets the walk compile.
+    most = block_rows(len(encoding.columns)) // 4
+    once = (arguments[: len(arguments) // 2] for arguments in batches)  # See predict.py.
+    for group in in_groups(once, lambda arrays: len(arrays[0]), most):
+        arrays = batch_predictor.arrays(encoding.unpack(group), sum(len(given[0]) for given in group))
+        scored, start = pa.StructArray.from_arrays(arrays, [f"x{index}" for index in range(len(arrays))]), 0
+        for given in group:
+            yield scored.slice(start, len(given[0]))
+            start += len(given[0])
+
+
+def score_pandas(
+    batch_predictor: BatchPredictor, encoding: RowEncoding, batches: Iterable[Any]
+) -> Iterator[Any]:
+    for scored in score_arrow(
+        batch_predictor,
+        encoding,
+        (2 * [pa.array(cells) for cells in each[: len(each) // 2]] for each in batches),
+    ):
+        yield pa.RecordBatch.from_struct_array(scored).to_pandas()

@@ -1,0 +1,1 @@
+"""The in-place backend: SELECTs over the user's own table."""

@@ -1,0 +1,1 @@
+"""Trees as arrays, their conditions, and metrics."""

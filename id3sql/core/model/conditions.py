@@ -1,0 +1,119 @@
+"""The tests on a tree's edges, in the user's own names and values."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from id3sql.core.data.bins import Feature, beyond_all
+from id3sql.core.data.columns import to_python
+from id3sql.core.model.nodes import NONE_SEEN, Nodes
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one column: that it is one of `values`, or a number with `above` < x <= `at_most`.
+
+    For a number, `values` is None and an absent bound is None; if no number passes, `values` is empty.
+    `missing` says whether training rows with a missing cell came this way. `takes_unseen` marks the branch
+    for whatever the split did not see: categories on neither side, and missing cells if it saw none.
+    """
+
+    feature: str
+    values: tuple[Any, ...] | None = None
+    above: Any = None
+    at_most: Any = None
+    missing: bool = False
+    takes_unseen: bool = False
+
+    def __str__(self) -> str:
+        return self.describe()
+
+    def describe(self, most_values: int | None = None) -> str:
+        if self.above is not None and self.at_most is not None:
+            between = f"{show(self.above)} < {self.feature} <= {show(self.at_most)}"
+            return between + (" or missing" if self.missing else "")
+        return f"{self.feature} {self.test(most_values)}"
+
+    def test(self, most_values: int | None = None) -> str:
+        """The words after the column's name."""
+        if self.values == ():
+            return "is missing"
+        if self.values is None:
+            bounds = [(">", self.above), ("<=", self.at_most)]
+            text = " and ".join(f"{sign} {show(bound)}" for sign, bound in bounds if bound is not None)
+            if not text:
+                return "is not missing"
+        elif len(self.values) == 1:
+            text = f"= {show(self.values[0])}"
+        else:
+            shown = [show(value, in_list=True) for value in self.values[:most_values]]
+            more = len(self.values) - len(shown)
+            text = "in {" + ", ".join(shown) + (f", and {more:,} more" if more else "") + "}"
+        return text + (" or missing" if self.missing else "")
+
+
+def show(value: Any, in_list: bool = False) -> str:
+    """A value as text, in quotes only where it would otherwise be misread."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ")
+    if isinstance(value, str):
+        unclear = not value or value != value.strip() or not value.isprintable() or (in_list and "," in value)
+        return repr(value) if unclear else value
+    return str(value)
+
+
+def threshold_of(feature: Feature, tree: Nodes, split: int) -> Any:
+    """As a Python value; None if the split sets the missing cells against the rest."""
+    threshold = tree.threshold_bits[split].view(feature.edges.dtype)
+    return None if threshold == beyond_all(feature.edges.dtype) else to_python(threshold.item(), feature.type)
+
+
+def condition_into(features: Sequence[Feature], tree: Nodes, parent: int, child: int) -> Condition:
+    feature, branch = features[tree.feature[parent]], child - int(tree.first_child[parent])
+    two_way = not feature.splits_by_value(tree.multiway)
+    heavier = two_way and int(tree.heavier_branch(parent)) == branch
+    if feature.categorical:
+        codes = tree.codes_into(child).tolist()
+        values = tuple(feature.values[code - 1] for code in codes if code)
+        return Condition(feature.name, values, missing=0 in codes, takes_unseen=heavier)
+    threshold, missing_branch = threshold_of(feature, tree, parent), int(tree.missing_branch[parent])
+    return Condition(
+        feature.name,
+        values=() if threshold is None and branch == 1 else None,
+        above=threshold if branch == 1 else None,
+        at_most=threshold if branch == 0 else None,
+        missing=missing_branch == branch,
+        takes_unseen=heavier and missing_branch == NONE_SEEN,
+    )
+
+
+def merged(path: Iterable[Condition]) -> list[Condition]:
+    """One condition for each column on a path. A later test of a column only ever narrows an earlier one."""
+    by_feature: dict[str, Condition] = {}
+    for condition in path:
+        earlier = by_feature.get(condition.feature)
+        if earlier is not None and condition.values is None:
+            bounds = {
+                name: getattr(earlier, name)
+                for name in ("above", "at_most")
+                if getattr(condition, name) is None
+            }
+            condition = replace(condition, **bounds)
+        by_feature[condition.feature] = condition
+    return list(by_feature.values())
+
+
+def clause_words(condition: Condition, is_alone: bool, most_values: int | None = None) -> str:
+    """Brackets keep a condition's "or missing" apart from its neighbours."""
+    words = condition.describe(most_values)
+    return f"({words})" if not is_alone and condition.missing and condition.values != () else words
+
+
+def rule_words(path: Iterable[Condition], most_values: int | None = None) -> str:
+    tests = merged(path)
+    return " and ".join(clause_words(test, len(tests) == 1, most_values) for test in tests) or "all rows"

@@ -1,0 +1,1 @@
+"""How each SQL dialect spells names and values."""

@@ -1,0 +1,206 @@
+"""How the SQL dialects differ, and how a statement is laid out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from id3sql.core.options import check_choice
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    # Templates of the SQL step, for the two engines that run it.
+    unnest_with_index: str = ""  # A FROM clause: a row for each element of an array, with its place from 0.
+    element: str = ""
+    each_element: str = ""  # A select item: a row for each element of an array.
+    each_integer: str = ""  # A select item: a row for each integer from `first` to `last`.
+    partition_hint: str = ""
+    # Names and values, for literals.py.
+    quote: str = '"'
+    folds_case: bool = False  # Whether a name without quotes is read as lower case.
+    substitutes: bool = False  # Whether ${x} is replaced wherever it stands.
+    # A pattern of the characters that a string spells by number, since quotes are not sure to keep them.
+    spelt_by_number: str = r"[\x00-\x1f\x7f\x85\u2028\u2029]"
+    character: str = "chr({0})"
+    concatenation: tuple[str, str] = ("({0})", " || ")  # What goes around the pieces, and between them.
+    booleans: tuple[str, str] = ("FALSE", "TRUE")
+    double_suffix: str = ""  # For a dialect in which 1e0 is not a double.
+    infinity: str = "CAST('{0}Infinity' AS DOUBLE)"
+    misreads_doubles: bool = False
+    time_literals: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the standard's.
+    type_names: Mapping[str, str] | None = field(default_factory=dict)  # By Arrow type; None casts nothing.
+    # Tests of a column, for predicates.py.
+    nan_types: tuple[str, ...] = ("float",)
+    is_nan: str = "isnan({0})"
+    comparable: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the column itself.
+    # A text column, and a value that it is compared with, such that no collation takes 'A' for 'a'.
+    exact_column: str = "{0}"
+    exact_value: str = "{0}"
+    trim: str = "trim({0}, {1})"  # A text without any of some characters at its ends.
+    # Predictions, for export.py. `first_best` is the first class whose score is within `tie` of the largest.
+    first_best: str = (
+        "(SELECT label FROM (\n"
+        "  SELECT column1 AS place, column2 AS label, column3 AS score, max(column3) OVER () AS best\n"
+        "  FROM (VALUES\n{rows}\n  ) AS scores\n"
+        ") AS ranked WHERE score >= best - {tie} ORDER BY place LIMIT 1)"
+    )
+    large_expression: str = "{expression}"
+    # The gain query, for gain.py.
+    melt: tuple[str, ...] = ()  # Select items: a row for each feature, with its `priority`, name and value.
+    array: str = ""
+    count_below: str = ""
+    round_to_even: str = ""
+    joined: str = ""  # An aggregate: the texts in order, with commas between.
+
+
+SPARK = Dialect(
+    "spark",
+    unnest_with_index="{table} LATERAL VIEW posexplode({array}) AS {index}, {value}",
+    element="{array}[{index}]",
+    each_element="explode({0})",
+    each_integer="explode(sequence({first}, {last}))",
+    partition_hint="/*+ REPARTITION({count}, node) */ ",
+    quote="`",
+    substitutes=True,
+    # A backslash escapes unless spark.sql.parser.escapedStringLiterals is set, and 'a''b' is ab before 4.0.
+    spelt_by_number=r"[\x00-\x1f\x7f\x85'\\]|\$(?=\{)",
+    concatenation=("concat({0})", ", "),
+    # What plain TIMESTAMP means depends on spark.sql.timestampType.
+    time_literals={"timestamp": "TIMESTAMP_NTZ {0}", "timestamptz": "TIMESTAMP_LTZ {0}"},
+    exact_column="STRING(BINARY({0}))",  # Spark 3.5 has no COLLATE, and Databricks' CAST keeps a collation.
+    trim="btrim({0}, {1})",
+    first_best=(
+        "array({labels})[transform(array(array(\n{scores}\n)), id3sql_scores -> CAST(array_position(\n"
+        "  transform(id3sql_scores, id3sql_score -> id3sql_score >= array_max(id3sql_scores) - {tie}), TRUE\n"
+        ") AS INT) - 1)[0]]"
+    ),
+    # Spark fuses a query's steps into one method, which the JVM no longer compiles from 8 KB on. It cannot
+    # fuse array_sort, and in a step that stands alone it cuts a CASE into small methods.
+    large_expression=(
+        "-- This test is never true. It makes Spark compile the expression in pieces, which run far faster.\n"
+        "IF(hash({column}) = 0 AND size(array_sort(array({column}))) = 0, NULL, {expression})"
+    ),
+    melt=("stack({count},\n{rows}) AS (priority, feature, value)",),
+    array="array({0})",
+    count_below="size(filter({array}, id3sql_edge -> id3sql_edge < {value}))",
+    round_to_even="rint({0})",
+    joined="array_join(sort_array(collect_list({0})), ', ')",
+)
+DUCKDB = Dialect(
+    "duckdb",
+    unnest_with_index=(
+        "(SELECT *, unnest(range({length})) AS {index}, unnest({array}) AS {value} FROM {table})"
+    ),
+    element="{array}[{index} + 1]",
+    each_element="unnest({0})",
+    each_integer="unnest(generate_series({first}, {last}))",
+    # The direct cast is not correctly rounded.
+    comparable={"decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"},
+    exact_column="{0}::TEXT COLLATE C",  # An ENUM takes no collation.
+    first_best=(
+        "[{labels}][list_transform([[\n{scores}\n]], lambda id3sql_scores: list_position(\n"
+        "  [id3sql_score >= list_max(id3sql_scores) - {tie} FOR id3sql_score IN id3sql_scores], TRUE\n"
+        "))[1]]"
+    ),
+    melt=(
+        "unnest(range({count})) AS priority",
+        "unnest([{names}]) AS feature",
+        "unnest([\n{values}]) AS value",
+    ),
+    array="[{0}]",
+    count_below="len(list_filter({array}, lambda id3sql_edge: id3sql_edge < {value}))",
+    round_to_even="round_even({0}, 0)",
+    joined="string_agg({0}, ', ' ORDER BY {0})",
+)
+POSTGRES = Dialect(
+    "postgres",
+    folds_case=True,
+    spelt_by_number=Dialect.spelt_by_number + r"|\\",  # An escape, if standard_conforming_strings is off.
+    exact_value='{0} COLLATE "C"',  # An enum takes no collation, and a cast would trim a char(n).
+    double_suffix="::float8",
+    infinity="'{0}Infinity'::float8",
+    type_names={"int8": "SMALLINT", "double": "DOUBLE PRECISION"},
+    nan_types=("float", "decimal"),
+    is_nan="{0} = 'NaN'::float8",
+)
+# SQLite keeps times as ISO text. This spells them one way, in UTC; datetime() alone drops the fraction.
+_SQLITE_TIMESTAMP = (
+    "datetime(substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789'))"
+    " || substr(printf('%.6f', '0' || substr({0}, 20)), 2)"
+)
+SQLITE = Dialect(
+    "sqlite",
+    quote="`",  # A misspelt name in double quotes would be read as a string.
+    character="char({0})",
+    booleans=("0", "1"),
+    infinity="{0}9e999",
+    misreads_doubles=True,
+    time_literals=dict.fromkeys(("date", "timestamp", "timestamptz"), "{0}"),
+    type_names=None,
+    nan_types=(),
+    exact_column="{0} COLLATE BINARY",
+    comparable={"date": "date({0})", "timestamp": _SQLITE_TIMESTAMP, "timestamptz": _SQLITE_TIMESTAMP},
+)
+DIALECTS = {dialect.name: dialect for dialect in (SPARK, DUCKDB, POSTGRES, SQLITE)}
+
+
+def dialect_named(name: str) -> Dialect:
+    check_choice("dialect", name, DIALECTS)
+    return DIALECTS[name]
+
+
+def double(value: float) -> str:
+    """A literal that is a DOUBLE, not a DECIMAL, and reads back as the same float."""
+    text = repr(float(value))
+    return text if "e" in text else f"{text.removesuffix('.0')}e0"
+
+
+def long_sum(terms: list[str], space: str = " ") -> str:
+    """Brackets keep a long sum within the engines' limits on depth."""
+    if len(terms) > 16:
+        terms = [
+            f"({long_sum(half, space)})" for half in (terms[: len(terms) // 2], terms[len(terms) // 2 :])
+        ]
+    return f"{space}+ ".join(terms)
+
+
+@dataclass(frozen=True)
+class Cte:
+    name: str
+    comment: str
+    select: Sequence[str]
+    source: str  # What follows FROM, with any WHERE, GROUP BY or WINDOW on lines of their own.
+
+    def body(self, source: str) -> str:
+        items = ", ".join(self.select)
+        if len(items) > 90 or "\n" in items:
+            items = ",\n    ".join(item.replace("\n", "\n      ") for item in self.select)
+        return f"  SELECT {items}\n  FROM {source}"
+
+
+@dataclass(frozen=True)
+class Statement:
+    ctes: Sequence[Cte]
+    final: str
+
+    @property
+    def text(self) -> str:
+        bodies = (cte.body(cte.source.replace("\n", "\n  ")) for cte in self.ctes)
+        parts = (
+            f"-- {cte.comment}\n{cte.name} AS (\n{body}\n)"
+            for cte, body in zip(self.ctes, bodies, strict=True)
+        )
+        return "WITH\n" + ",\n".join(parts) + "\n" + self.final
+
+    @property
+    def nested(self) -> str:
+        """For a chain, in which each CTE reads the one before: the same, written as subqueries.
+
+        Spark goes over the whole statement again for each CTE that it resolves, but not for each subquery.
+        """
+        name, body = self.ctes[0].name, self.ctes[0].body(self.ctes[0].source)
+        for cte in self.ctes[1:]:
+            name, body = cte.name, cte.body(cte.source.replace(name, f"({body}) AS {name}", 1))
+        return self.final.replace(f"FROM {name}", f"FROM ({body}) AS {name}", 1)

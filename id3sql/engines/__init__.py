@@ -1,1 +1,0 @@
-"""Where the work runs: Spark, or this process with DuckDB."""

@@ -1,1 +1,0 @@
-"""From an encoded table to trees."""

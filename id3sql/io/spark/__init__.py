@@ -1,0 +1,1 @@
+"""Spark DataFrames, through only what Spark Connect has."""

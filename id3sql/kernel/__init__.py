@@ -1,0 +1,1 @@
+"""Compiled loops over rows of codes: histograms, splits, growth and prediction."""

@@ -1,0 +1,167 @@
+"""The walk from a root to the node where a row stops: for training rows, predictions and the UDF alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from id3sql.core.compiling import compiled, numba_is_loaded
+from id3sql.core.data.bins import Feature, beyond_all, encode_columns
+from id3sql.core.data.columns import Cells
+from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, ranges, splits_by_feature, starts
+
+# A turn is twice the branch to take, plus 1 if the value is unseen at the node.
+_STOP = -1
+_COLUMN, _FIRST_CHILD, _TURNS, _IF_MISSING = range(4)
+_DENSE_UP_TO_CODES = 64  # A turn then fits in a byte.
+_CHUNK = 256
+_COMPILE_FROM_WALKS = 60_000
+
+
+class Router:
+    """Walks rows of codes. Every split is a look-up in one table of turns, so a step does not branch.
+
+    All thresholds share a ramp of turns, entered at different offsets. A split on many categories keeps
+    sorted (node, code) keys instead, since a full row of the table for each would be too large.
+    """
+
+    def __init__(self, features: Sequence[Feature], nodes: Nodes) -> None:
+        self.features = list(features)
+        self.n_codes = max((feature.n_codes + 1 for feature in features), default=1)
+        ramp = max((len(each.edges) + 2 for each in features if not each.categorical), default=0)
+        self.steps = np.zeros((len(nodes), 4), np.int32)
+        self.steps[:, _COLUMN], self.steps[:, _FIRST_CHILD] = nodes.feature, nodes.first_child
+        self.otherwise = np.full(len(nodes), _STOP, np.int8)
+        tables = [np.repeat(np.array([0, 2], np.int8), ramp)]
+        keys, key_turns = [np.array([np.iinfo(np.int64).max])], [np.array([_STOP])]
+        two_way = np.flatnonzero(nodes.n_children == 2)
+        heavier = np.zeros(len(nodes), np.int8)
+        heavier[two_way] = 2 * nodes.heavier_branch(two_way) + 1
+        for index, splits in splits_by_feature(nodes.feature):
+            feature = features[index]
+            if not feature.categorical:
+                thresholds = nodes.threshold_bits[splits].view(feature.edges.dtype)
+                last_left = np.searchsorted(feature.edges, thresholds, side="right")
+                last_left[thresholds == beyond_all(thresholds.dtype)] = ramp - 1
+                self.steps[splits, _TURNS] = ramp - 1 - last_left
+                missing = nodes.missing_branch[splits]
+                self.steps[splits, _IF_MISSING] = np.where(missing == NONE_SEEN, heavier[splits], 2 * missing)
+                continue
+            if not feature.splits_by_value(nodes.multiway):
+                self.otherwise[splits] = heavier[splits]
+            owner, codes, turns = _category_turns(nodes, splits)
+            self.steps[splits, _IF_MISSING] = self.otherwise[splits]
+            self.steps[splits[owner[codes == 0]], _IF_MISSING] = turns[codes == 0]
+            width = feature.n_codes + 1
+            if width <= _DENSE_UP_TO_CODES:
+                table = np.repeat(self.otherwise[splits], width)
+                table[owner * width + codes] = turns
+                self.steps[splits, _TURNS] = sum(map(len, tables)) + np.arange(len(splits)) * width
+                tables.append(table)
+            else:
+                self.steps[splits, _TURNS] = -1
+                keys.append(splits[owner].astype(np.int64) << 32 | codes)
+                key_turns.append(turns)
+        self.turns = np.concatenate(tables)
+        order = np.argsort(np.concatenate(keys))
+        self.keys, self.key_turns = np.concatenate(keys)[order], np.concatenate(key_turns)[order]
+
+    @classmethod
+    def for_new_rows(cls, features: Sequence[Feature], nodes: Nodes) -> Router:
+        """Reads only the columns that are split on, and bins numbers at the thresholds themselves."""
+        used: list[Feature] = []
+        column = np.full(len(nodes), LEAF, np.int32)
+        for index, splits in splits_by_feature(nodes.feature):
+            feature = features[index]
+            if not feature.categorical:
+                thresholds = np.unique(nodes.threshold_bits[splits].view(feature.edges.dtype))
+                feature = replace(feature, edges=thresholds, exact=False)
+            column[splits] = len(used)
+            used.append(feature)
+        return cls(used, replace(nodes, feature=column))
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The column of the codes that each node splits on."""
+        return self.steps[:, _COLUMN]
+
+    def encode(self, columns: list[Cells], n_rows: int) -> np.ndarray:
+        return np.ascontiguousarray(encode_columns(self.features, columns, n_rows, self.n_codes).T)
+
+    def walk(
+        self, codes: np.ndarray, root: int = 0, unseen: np.ndarray | None = None, n_trees: int = 1
+    ) -> np.ndarray:
+        """The node where each row stops. `unseen`, filled with -1, gets the first column unseen on the way.
+
+        `n_trees` says how many such walks are coming, which decides whether compiling pays.
+        """
+        stops = np.full(len(codes), root, np.int32)
+        if len(codes) == 0 or self.steps[root, _COLUMN] == LEAF:
+            return stops
+        unseen = np.empty(0, np.int32) if unseen is None else unseen
+        tables = (self.steps, self.turns, self.otherwise, self.keys, self.key_turns)
+        arrays = (codes, *tables, stops, unseen, np.empty(_CHUNK, np.uint32))
+        if len(codes) * n_trees < _COMPILE_FROM_WALKS and not numba_is_loaded():
+            _walk(*(array.data for array in arrays))  # Python indexes a memoryview faster than an array.
+        else:
+            compiled(_walk)(*arrays)
+        return stops
+
+
+def _category_turns(nodes: Nodes, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each category listed under these splits: which of them lists it, its code and its turn."""
+    n_children = nodes.n_children[splits]
+    children = ranges(nodes.first_child[splits], n_children)
+    owner = np.repeat(np.arange(len(splits)), n_children)
+    branch = np.arange(len(children)) - starts(n_children)[owner]
+    counts = nodes.code_count[children]
+    codes = nodes.codes[ranges(nodes.code_start[children], counts)]
+    return np.repeat(owner, counts), codes, np.repeat(2 * branch, counts)
+
+
+def _walk(
+    codes: Any,
+    steps: Any,
+    turns: Any,
+    otherwise: Any,
+    keys: Any,
+    key_turns: Any,
+    stops: Any,
+    unseen: Any,
+    walking: Any,
+) -> None:
+    # The rows of a chunk take one step each in turn, so that their memory reads overlap.
+    for start in range(0, len(stops), _CHUNK):
+        n_walking = min(_CHUNK, len(stops) - start)
+        for index in range(n_walking):
+            walking[index] = start + index
+        while n_walking:
+            n_still = 0
+            for index in range(n_walking):
+                row = walking[index]
+                node = stops[row]
+                column = steps[node, _COLUMN]
+                code = codes[row, column]
+                if steps[node, _TURNS] >= 0:
+                    turn = turns[steps[node, _TURNS] + code]
+                else:
+                    key, low, high = node * 2**32 + code, 0, len(keys) - 1
+                    while low < high:
+                        middle = (low + high) >> 1
+                        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
+                    turn = key_turns[low] if keys[low] == key else otherwise[node]
+                if_missing = steps[node, _IF_MISSING]
+                turn = turn if code else if_missing
+                if turn & 1:
+                    if len(unseen) and unseen[row] < 0:
+                        unseen[row] = column
+                    if turn == _STOP:
+                        continue
+                node = steps[node, _FIRST_CHILD] + (turn >> 1)
+                stops[row] = node
+                walking[n_still] = row
+                n_still += steps[node, _COLUMN] != LEAF
+            n_walking = n_still

@@ -1,1 +1,0 @@
-"""Fitted trees and forests, which know no engine."""

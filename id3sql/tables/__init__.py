@@ -1,1 +1,0 @@
-"""Files and frames in; column kinds, bins and codes."""

@@ -1,1 +1,0 @@
-"""The stages behind `open_file`: bytes, then rows of cells under a header, then typed columns."""

@@ -1,0 +1,105 @@
+"""Choosing how far to prune by cost-complexity: on folds, a holdout, the bag or a validation table."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from id3sql.backends.binned.backend import TrainingTable
+from id3sql.backends.binned.opening import open_table
+from id3sql.backends.binned.scanning import labelled_rows, model_hints, rows_only, sum_by_node, weight_columns
+from id3sql.backends.level import GrowerConfig
+from id3sql.core.data.sampling import Fold, even_bounds, salt_for
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.nodes import VARIANCE, Nodes, join_nodes
+from id3sql.core.options import Options
+from id3sql.kernel.router import Router
+from id3sql.training import pruning
+
+_PRUNING_FOLDS = 5
+_PRUNING_HOLDOUT = 0.2
+_HOLDOUT_FROM_ROWS = 100_000
+
+
+def pruning_folds(table: TrainingTable, options: Options) -> list[Fold]:
+    if options.validation is not None:
+        return []
+    salt = salt_for("pruning", options.random_state)
+    if table.n_observations > _HOLDOUT_FROM_ROWS and table.n_groups is None:
+        return table.folds([0, _PRUNING_HOLDOUT], salt)
+    return table.folds(even_bounds(min(_PRUNING_FOLDS, table.n_groups or _PRUNING_FOLDS)), salt)
+
+
+def prune_by_cost(
+    table: TrainingTable, options: Options, config: GrowerConfig, grown: list[Nodes], n_folds: int
+) -> tuple[list[Nodes], str]:
+    """`grown` has the trees to prune, then `n_folds` more for each, which choose its strength."""
+    n_trees, centre = len(grown) // (1 + n_folds), table.mapper.target_mean
+    cv_trees = grown[n_trees:] or grown
+    if options.validation is not None:
+        stopped, chosen_on = _stopped_in_validation(table, options, cv_trees), "the validation table"
+    else:
+        joined, roots = join_nodes(cv_trees)
+        pickers = [sample.held_out for sample in config.samples[-len(cv_trees) :]]
+        count = functools.partial(
+            sum_by_node,
+            Router(table.mapper.features, joined),
+            roots,
+            config.params.n_classes,
+            centre,
+            pickers,
+        )
+        stopped = np.split(table.engine.reduce(table.rows.map(count), sum), roots[1:])
+        chosen_on = {0: "the out-of-bag rows", 1: f"a {_PRUNING_HOLDOUT:.0%} holdout"}.get(
+            n_folds, f"{n_folds} folds"
+        )
+    pruned, each = [], max(n_folds, 1)
+    for index, tree in enumerate(grown[:n_trees]):
+        alphas = pruning.alphas_for(tree, config.class_weights)
+        losses = sum(
+            pruning.held_out_losses(cv_trees[cv_tree], config.class_weights, alphas, stopped[cv_tree], centre)
+            for cv_tree in range(index * each, (index + 1) * each)
+        )
+        best = _best_alpha(np.asarray(losses), n_folds)
+        tree = pruning.prune_at(tree, config.class_weights, alphas[best])
+        if n_folds == 1:
+            # One holdout is noisier than five folds: each leaf moves its loss by about a row's, by luck.
+            luck = 2 * _row_loss(tree) * math.sqrt(tree.n_leaves)
+            as_good = best + np.flatnonzero(np.asarray(losses)[best:] <= np.min(losses) + luck)
+            tree = pruning.prune_at(tree, config.class_weights, alphas[as_good[len(as_good) // 2]])
+        pruned.append(tree)
+    return pruned, f"cost-complexity, chosen on {chosen_on}"
+
+
+def _row_loss(tree: Nodes) -> float:
+    """The squared error of an average row at the root."""
+    return float(tree.stats[0, VARIANCE] if tree.regression else 1 - np.square(tree.rates[0]).sum())
+
+
+def _best_alpha(losses: np.ndarray, n_folds: int) -> int:
+    """Of equal losses, the smallest tree if the tree itself was tested. Trees of fewer rows lack its
+    weakest splits, so there a tie says nothing against those, and the middle is taken."""
+    tied = np.flatnonzero(losses <= losses.min() + 1e-9 * np.ptp(losses))
+    return int(tied[-1] if n_folds == 0 else tied[0] if tied[0] == 0 else tied[len(tied) // 2])
+
+
+def _stopped_in_validation(
+    table: TrainingTable, options: Options, trees: Sequence[Nodes]
+) -> list[np.ndarray]:
+    mapper = table.mapper
+    joined, roots = join_nodes(trees)
+    router = Router.for_new_rows(mapper.features, joined)
+    hints = model_hints(
+        router.features, table.source.file_defaults, mapper.label, [options.weight, options.frequency]
+    )
+    with open_table(options.validation, **hints) as (engine, source):
+        weights = weight_columns(options, source.names)
+        rows = labelled_rows(engine, source, router, mapper.label, weights).map(rows_only)
+        count = functools.partial(sum_by_node, router, roots, mapper.n_classes, mapper.target_mean, None)
+        stopped = engine.reduce(rows.map(count), sum)
+    if stopped is None or not stopped[:, :-1].any():
+        raise Id3SqlError(f"The validation table has no rows with a known value of {mapper.label.name!r}.")
+    return np.split(stopped, roots[1:])
