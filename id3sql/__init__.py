@@ -17,7 +17,7 @@ _HOMES = {
     "rank_features": "api.ranking",
     "load": "api.storage",
     "Condition": "core.model.conditions",
-    "Evaluation": "core.model.metrics",
+    "Evaluation": "api.evaluation",
     "ForestModel": "api.forest",
     "TreeModel": "api.tree",
     "TreeNode": "api.tree",
@@ -27,6 +27,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from id3sql.api.evaluation import Evaluation as Evaluation
     from id3sql.api.fit import cross_validate as cross_validate
     from id3sql.api.fit import fit as fit
     from id3sql.api.fit_forest import fit_forest as fit_forest
@@ -37,10 +38,9 @@ if TYPE_CHECKING:
     from id3sql.api.storage import load as load
     from id3sql.api.tree import TreeModel as TreeModel
     from id3sql.api.tree import TreeNode as TreeNode
+    from id3sql.core.data.file_options import File as File
     from id3sql.core.errors import Id3SqlError as Id3SqlError
     from id3sql.core.model.conditions import Condition as Condition
-    from id3sql.core.model.metrics import Evaluation as Evaluation
-    from id3sql.io.files.table import File as File
 
 
 def __getattr__(name: str) -> Any:

@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from id3sql.api.fit import fit
 from id3sql.api.fit_forest import fit_forest
+from id3sql.core.data.conversion import batch_cells
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.outputs import plan_outputs
 from id3sql.core.options import Options
-from id3sql.io.sources import batch_cells, library_of, local_source
-from id3sql.kernel.predictor import decide
-from id3sql.kernel.unseen import UnseenRows
+from id3sql.io.sources import library_of, local_source
+from id3sql.kernel.batch_predictor import BatchPredictor
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -99,23 +100,19 @@ class _Estimator(BaseEstimator):
     def _target(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _outputs(self, X: Any, probabilities: bool = False) -> list[np.ndarray]:
+        """The predictions, with each class as its index; then any probabilities, by class."""
         check_is_fitted(self)
-        predictor = self.model_.predictor
-        columns = [feature.column for feature in predictor.router.features]
-        unseen = UnseenRows()
-
-        def score(batch: pa.Table) -> np.ndarray:
-            first_unseen = np.full(len(batch), -1, np.int32)
-            codes = predictor.router.encode(batch_cells(batch, columns), len(batch))
-            scores = predictor.scores(codes, first_unseen)
-            unseen.add(predictor.unseen_counts(first_unseen), len(batch))
-            return scores
-
-        source = local_source(self._table(X, reset=False), **self.model_.file_hints())
-        parts = source.map(score, [column.name for column in columns])
-        unseen.warn_if_most()
-        return np.concatenate([np.empty((0, predictor.n_outputs)), *parts])
+        model = self.model_
+        predictor = BatchPredictor(model, model.predictor, plan_outputs(model, probabilities=probabilities))
+        source = local_source(self._table(X, reset=False), **model.file_hints())
+        parts = source.map(
+            lambda batch: predictor.arrays(batch_cells(batch, predictor.columns), len(batch)),
+            list(model.column_types),
+        )
+        predictor.unseen.warn_if_most()
+        empty = [[np.empty(0, np.int32)] * len(predictor.schema)]
+        return [np.concatenate(column) for column in zip(*(parts or empty), strict=True)]
 
     def _table(self, X: Any, reset: bool) -> Any:
         """`X` as a pandas or Arrow table with the fit's column names, sharing its memory where it can."""
@@ -155,12 +152,12 @@ class _Classifier(ClassifierMixin, _Estimator):
     class_weight: Any = None
 
     def predict(self, X: Any) -> np.ndarray:
-        chosen = decide(self._scores(X), self.model_.class_weights)
+        chosen = self._outputs(X)[0]
         return self.classes_[self._class_indices()][chosen]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column for each of `classes_`. `class_weight` does not tilt them."""
-        scores = self._scores(X)
+        scores = np.column_stack(self._outputs(X, probabilities=True)[1:])
         if scores.shape[1] == len(self.classes_):
             return scores
         probabilities = np.zeros((len(scores), len(self.classes_)))
@@ -186,7 +183,7 @@ class _Regressor(RegressorMixin, _Estimator):
     _task = "regression"
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._scores(X)[:, 0]
+        return self._outputs(X)[0]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -15,8 +15,8 @@ from sparking import column, numbered, to_spark
 
 import id3sql
 from id3sql import Id3SqlError
+from id3sql.core.data.conversion import batch_cells
 from id3sql.io.frames import pandas_to_arrow
-from id3sql.io.sources import batch_cells
 
 UNSEEN = "unseen"
 ZONE = "America/Los_Angeles"

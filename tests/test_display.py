@@ -107,7 +107,7 @@ def test_describe_is_strict_json():
 
 
 def test_an_evaluation_names_its_rows(weather, regression):
-    assert fact(weather.evaluate(WEATHER), "Training accuracy").startswith("100% (baseline 64.3%")
+    assert fact(weather.evaluate(WEATHER), "Accuracy").startswith("100% (baseline 64.3%")
     found = weather.evaluate(pd.read_csv(WEATHER, dtype={"windy": str}).head(4).replace("rainy", "foggy"))
     assert fact(found, "Scored on") == "4 rows"
     assert fact(found, "outlook") == "25.0%"

@@ -91,12 +91,10 @@ def test_a_label_that_training_lacked_counts_as_wrong():
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 @pytest.mark.parametrize("weights", [None, "whole", "fractional"])
-def test_training_rows_are_labelled_as_such(task, weights):
+def test_the_training_rows_get_the_training_score(task, weights):
     table = random_table(21, 200, 0 if task == "regression" else 3, weights=weights)
     model = id3sql.fit(table, "y", task=task, max_depth=3, weight=weights and "w", strategy="kernel")
-    assert model.evaluate(table).scope == "training"
     assert model.evaluate(table).score == pytest.approx(model.training_score)
-    assert model.evaluate(table[1:]).scope == "given"
 
 
 @pytest.mark.parametrize("algorithm", ["id3", "c45", "cart"])
@@ -131,16 +129,3 @@ def test_random_state_changes_the_folds():
         for seed in (0, 0, 1)
     ]
     assert scores[0] == scores[1] != scores[2]
-
-
-def test_a_test_half_with_the_same_class_counts_and_score_is_not_taken_for_the_training_table():
-    train = pd.DataFrame({"x": list("aabbcc"), "y": [0, 0, 1, 1, 1, 1]})
-    model = id3sql.fit(train, "y")
-    assert model.evaluate(train).scope == "training"
-    assert model.evaluate(train.assign(x=list("aabccc"))).scope == "given"
-
-
-def test_the_training_table_is_known_under_another_weight_column():
-    train = pd.DataFrame({"x": list("aabbcc"), "y": [0, 0, 1, 1, 1, 1], "w": [1, 2, 3, 4, 5, 6]})
-    model = id3sql.fit(train, "y", weight="w")
-    assert model.evaluate(train.rename(columns={"w": "v"}), weight="v").scope == "training"

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import id3sql
+from id3sql.core.data.file_options import File
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.table import File, open_file
+from id3sql.io.files.table import open_file
 
 CLEAN = "city,size,price,sold\nBern,3,1.5,yes\nKöln,4,20.25,no\nBern,5,0.75,yes\n"
 TABLE = {

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from id3sql.core.data.file_options import File
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.table import File, open_file
+from id3sql.io.files.table import open_file
 from id3sql.io.writing import write_file
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import id3sql
-from id3sql.backends.binned.threads import EmbeddedEngine
+from id3sql.backends.binned.threads import ThreadEngine
 from id3sql.core import machine
 
 ROOT = Path(__file__).parents[1]
@@ -50,7 +50,7 @@ def test_the_default_memory_limit_is_half_of_the_containers(tmp_path, monkeypatc
     monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    assert EmbeddedEngine().memory_limit == (expected or installed) // 2
+    assert ThreadEngine().memory_limit == (expected or installed) // 2
 
 
 SIGNAL_IN_A_STATEMENT = """

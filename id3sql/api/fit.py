@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from id3sql.api.model import Summary
+from id3sql.api.evaluation import Evaluation
 from id3sql.api.tree import TreeModel
 from id3sql.backends.binned.backend import TrainingTable
 from id3sql.backends.binned.opening import open_table
@@ -17,7 +17,7 @@ from id3sql.core.data.bin_mapper import BinMapper
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.data.sampling import Sample
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.metrics import Evaluation
+from id3sql.core.model.fitted import Summary
 from id3sql.core.options import Options, checked_options
 from id3sql.core.progress import Progress
 from id3sql.training.held_out import accumulator_tests, held_out_evaluation, plan_tests
@@ -43,7 +43,7 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
         accumulators = accumulator_tests(table, tests, [each.tree for each in tested]) if tests else []
         model = TreeModel(**model_fields(table, settings, [learned]))
     if tests:
-        model.held_out = held_out_evaluation(accumulators, model.classes)
+        model.held_out = Evaluation.of(held_out_evaluation(accumulators, model.classes))
     if model.n_leaves == 1:
         model.summary = replace(model.summary, one_leaf_reason=_why_one_leaf(model))
     return model
@@ -54,7 +54,7 @@ def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evalua
     if cv is None:
         raise Id3SqlError("cv must be the number of folds, such as 5.")
     held_out = fit(data, label, cv=cv, **options).held_out
-    assert held_out is not None
+    assert isinstance(held_out, Evaluation)
     return held_out
 
 

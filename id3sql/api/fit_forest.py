@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from id3sql.api.evaluation import Evaluation
 from id3sql.api.fit import model_fields, open_training_table
-from id3sql.api.forest import ForestFigures, ForestModel
+from id3sql.api.forest import ForestModel
 from id3sql.backends.binned.backend import TrainingTable
 from id3sql.backends.binned.out_of_bag import curve_sizes, out_of_bag_accumulators, permutation_importances
 from id3sql.core.data.sampling import Sample, salt_for
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.fitted import ForestFigures
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import Options, checked_options
 from id3sql.kernel.predictor import Predictor
@@ -111,8 +113,8 @@ def _grow(table: TrainingTable, options: Options, sizes: Sequence[int]) -> list[
             )
             forest.figures = ForestFigures(tuple(curve))
         if size in accumulators:
-            forest.held_out = accumulators[size].evaluation(
-                forest.classes, "holdout" if by_time else "out-of-bag"
+            forest.held_out = Evaluation.of(
+                accumulators[size].scores(forest.classes, "holdout" if by_time else "out-of-bag")
             )
         forests.append(_Scored(forest, trees[:size], samples[:size]))
     return forests

@@ -6,81 +6,34 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from id3sql.backends.binned.engine import Blocks, Engine, Query
+from id3sql.api.evaluation import Evaluation
+from id3sql.backends.binned.engine import Blocks, Engine
 from id3sql.backends.binned.opening import is_spark, open_table
 from id3sql.backends.binned.scanning import accumulator_rows, labelled_rows, model_hints, weight_columns
-from id3sql.core.data.bins import Feature
-from id3sql.core.data.columns import restore
-from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
+from id3sql.core.data.columns import require_columns
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.metrics import Evaluation, merge_accumulators
-from id3sql.core.model.nodes import Nodes, importances_of
-from id3sql.core.options import Options, check_choice
+from id3sql.core.model.fitted import FittedModel
+from id3sql.core.model.metrics import merge_accumulators
+from id3sql.core.model.outputs import plan_outputs
+from id3sql.core.options import check_choice
 from id3sql.io.sources import local_source
-from id3sql.kernel.batch_predictor import BatchPredictor, plan_outputs
+from id3sql.kernel.batch_predictor import BatchPredictor
 from id3sql.kernel.predictor import Predictor
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class Summary:
-    """What happened in a fit. `notes` and `seconds` depend on where it ran, and are not saved."""
-
-    n_rows: int
-    n_unlabelled: int
-    left_out: dict[str, str]  # The reason, by column.
-    splits_by_sql: int  # Both counted before pruning.
-    splits_by_kernel: int
-    leaves_grown: int
-    pruning: str
-    one_leaf_reason: str = ""
-    weight_scale: float | None = None  # What sampling weights were multiplied by.
-    design_effect: float = 1.0  # How many of these rows tell as much as one independent row.
-    copies: float = 1.0  # How often a join or the like had repeated the average row.
-    notes: tuple[str, ...] = ()
-    seconds: float | None = None
-
-
-@dataclass(eq=False, repr=False)
-class Model:
-    is_forest: ClassVar[bool]
-
-    features: list[Feature]  # All that the fit could split on, used or not.
-    label: Feature
-    label_type: pa.DataType
-    class_weights: np.ndarray  # Empty for regression.
-    nodes_by_tree: list[Nodes]
-    options: Options
-    summary: Summary
-    queries: list[Query] = field(default_factory=list)
-    held_out: Evaluation | None = None  # From cv or holdout; for a forest, out of the bag.
-    file_defaults: FileDefaults = NO_DEFAULTS
-
-    @functools.cached_property
-    def classes(self) -> tuple[Any, ...]:
-        """In sort order; empty for regression."""
-        return () if self.labels is None else tuple(self.labels.to_pylist())
-
-    @functools.cached_property
-    def labels(self) -> pa.Array | None:
-        return None if self.label.categories is None else restore(self.label.categories, self.label_type)
-
+class Model(FittedModel):
     @functools.cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.features, self.nodes_by_tree, self.class_weights)
-
-    @property
-    def column_types(self) -> dict[str, str]:
-        """The columns that prediction needs."""
-        return {feature.name: feature.type for feature in self.predictor.router.features}
 
     def file_hints(
         self, *, labelled: bool = False, weight: str | None = None, frequency: str | None = None
@@ -89,11 +42,6 @@ class Model:
         label = self.label if labelled else None
         weights = (weight, frequency, self.options.weight, self.options.frequency)
         return model_hints(self.predictor.router.features, self.file_defaults, label, weights)
-
-    @functools.cached_property
-    def importances(self) -> np.ndarray:
-        """Each feature's share of the impurity that the splits remove, in the order of `features`."""
-        return importances_of(self.nodes_by_tree, self.class_weights, len(self.features))
 
     @property
     def feature_importances(self) -> pd.Series:
@@ -109,7 +57,7 @@ class Model:
         if is_spark(data):
             from id3sql.backends.binned.spark.prediction import predict_on_spark
 
-            return predict_on_spark(self, data, plan_outputs(self, **options), method)
+            return predict_on_spark(data, self, self.batch_predictor(data.columns, **options), method)
         source = local_source(data, **self.file_hints())
         batch_predictor = self.batch_predictor(source.names, **options)
         added = pa.Table.from_batches(
@@ -120,7 +68,10 @@ class Model:
 
     def batch_predictor(self, existing: Sequence[str], **options: Any) -> BatchPredictor:
         """`predict`, for a table with the `existing` columns that comes in Arrow batches."""
-        return BatchPredictor(self, plan_outputs(self, **options), existing)
+        outputs = plan_outputs(self, **options)
+        require_columns(list(self.column_types), list(existing), "which the model splits on")
+        outputs.refuse_clashes(existing)
+        return BatchPredictor(self, self.predictor, outputs)
 
     def evaluate(self, data: Any, weight: str | None = None, frequency: str | None = None) -> Evaluation:
         """Score the rows that have a label. They weigh as in training, if they have those columns."""
@@ -130,14 +81,7 @@ class Model:
             )
         if not accumulators or accumulators[0].n_rows == 0:
             raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to evaluate on.")
-        found = accumulators[0].evaluation(self.classes, "given")
-        return (
-            replace(found, scope="training") if self._learned_from(found, accumulators[0].stop_sum) else found
-        )
-
-    def _learned_from(self, found: Evaluation, stops: float) -> bool:
-        """Whether the rows are known to be the training rows. A forest's counts cannot tell."""
-        return False
+        return Evaluation.of(accumulators[0].scores(self.classes, "given"))
 
     @contextmanager
     def open_labelled(

@@ -15,19 +15,20 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from id3sql.api.forest import ForestFigures, ForestModel
+from id3sql.api.evaluation import Evaluation
+from id3sql.api.forest import ForestModel
 from id3sql.api.migrations import from_format_1
-from id3sql.api.model import Model, Summary
+from id3sql.api.model import Model
 from id3sql.api.stored_features import feature_content, json_numbers, read_feature
 from id3sql.api.tree import TreeModel
-from id3sql.backends.binned.engine import Query
 from id3sql.core.atomic import replacing
 from id3sql.core.data.bins import Feature, beyond_all
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.metrics import Evaluation
+from id3sql.core.model.fitted import ForestFigures, Summary
 from id3sql.core.model.nodes import LEAF, SIGNAL_SHARE, Nodes, splits_by_feature, starts
 from id3sql.core.options import Options
+from id3sql.core.sql.query_log import Query
 
 FORMAT, VERSION = "id3sql-model", 2
 _PACKED_FROM_NODES = 2000  # A smaller tree stays readable.

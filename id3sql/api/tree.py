@@ -13,12 +13,12 @@ from id3sql.api.model import Model
 from id3sql.backends.binned.opening import is_spark
 from id3sql.backends.binned.scanning import model_hints, rows_only, sum_by_node
 from id3sql.core.data.columns import require_columns
+from id3sql.core.data.conversion import batch_cells
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.conditions import Condition, condition_into, rule_words
-from id3sql.core.model.metrics import Evaluation, stop_sum
-from id3sql.core.model.nodes import LEAF, VARIANCE, Nodes
-from id3sql.io.sources import batch_cells, local_source
-from id3sql.kernel.predictor import decide
+from id3sql.core.model.conditions import Condition
+from id3sql.core.model.fitted import FittedTree
+from id3sql.core.model.nodes import LEAF
+from id3sql.io.sources import local_source
 from id3sql.kernel.router import Router
 
 if TYPE_CHECKING:
@@ -73,47 +73,10 @@ class TreeNode:
         return self._model.rows_reaching(self.id, data)
 
 
-@dataclass(eq=False, repr=False)
-class TreeModel(Model):
-    is_forest = False
-
-    in_forest: bool = (
-        False  # Its counts are then those of a bootstrap, and its nodes tried only some features.
-    )
-
-    @property
-    def nodes(self) -> Nodes:
-        return self.nodes_by_tree[0]
-
+class TreeModel(Model, FittedTree):
     @property
     def root(self) -> TreeNode:
         return self.node(0)
-
-    @property
-    def n_leaves(self) -> int:
-        return self.nodes.n_leaves
-
-    @property
-    def depth(self) -> int:
-        return len(self.nodes.levels()) - 1
-
-    @functools.cached_property
-    def parents(self) -> np.ndarray:
-        return self.nodes.parents()
-
-    @functools.cached_property
-    def node_predictions(self) -> np.ndarray:
-        """For each node the index of its class, or its value."""
-        return decide(self.nodes.values, self.class_weights)
-
-    @functools.cached_property
-    def training_score(self) -> float:
-        """The accuracy, or R², on the training rows. It flatters the tree; `held_out` does not."""
-        nodes, leaves = self.nodes, np.flatnonzero(self.nodes.feature == LEAF)
-        if self.classes:
-            return float(nodes.stats[leaves, self.node_predictions[leaves]].sum() / nodes.rows[0])
-        spread = nodes.stats[:, VARIANCE] * nodes.rows
-        return float(1 - spread[leaves].sum() / spread[0]) if spread[0] else 1.0
 
     def node(self, node: int | TreeNode) -> TreeNode:
         index, nodes = node.id if isinstance(node, TreeNode) else node, self.nodes
@@ -131,36 +94,7 @@ class TreeModel(Model):
             model=self,
         )
 
-    def condition(self, node: int) -> Condition | None:
-        return condition_into(self.features, self.nodes, self.parents[node], node) if node else None
-
-    def path(self, node: int) -> list[int]:
-        """The ids from the root down to a node."""
-        path = [int(node)]
-        while path[-1]:
-            path.append(int(self.parents[path[-1]]))
-        return path[::-1]
-
-    def conditions(self, node: int) -> list[Condition]:
-        """The tests from the root down to a node."""
-        return list(map(self._known_condition, self.path(node)[1:]))
-
-    def rule(self, node: int, most_values: int | None = None) -> str:
-        """The conditions that lead to a node, merged to one for each column."""
-        return rule_words(self.conditions(node), most_values)
-
-    def _learned_from(self, found: Evaluation, stops: float) -> bool:
-        scale = self.summary.weight_scale  # Training rescales sampling weights, and rounds them.
-        totals = [sum(row) * (scale or 1) for row in found.matrix] if self.classes else self.nodes.stats[0]
-        if found.n_rows != self.summary.n_rows or len(totals) != self.nodes.stats.shape[1]:
-            return False
-        leaves = np.flatnonzero(self.nodes.feature == LEAF)
-        here = [*totals, stops * (scale or 1), found.score]
-        trained = [*self.nodes.stats[0], stop_sum(leaves, self.nodes.rows[leaves]), self.training_score]
-        slack = np.array([found.n_rows] * len(totals) + [10 * found.n_rows, 10]) * (1e-6 if scale else 1e-12)
-        return np.allclose(here, trained, rtol=1e-7, atol=slack + 1e-8)
-
-    def sums_by_node(self, data: Any) -> tuple[np.ndarray, float]:
+    def _sums_by_node(self, data: Any) -> tuple[np.ndarray, float]:
         """`sum_by_node` of a labelled table's rows, about the root's value; and their design effect."""
         router, centre = self.predictor.router, self.nodes.values[0, 0]
         with self.open_labelled(data) as (engine, rows, weights):
@@ -195,7 +129,7 @@ class TreeModel(Model):
         """A row for each leaf. With `data`, counted on those rows; with `positive`, ranked by that class."""
         from id3sql.display.rules import rules_table
 
-        return rules_table(self, data, positive)
+        return rules_table(self, None if data is None else self._sums_by_node(data), positive)
 
     def gain_query(self, node: int | TreeNode = 0, table: str = "t", dialect: str = "spark") -> str:
         """A query over the user's own table that returns the node's gain table."""
@@ -219,10 +153,6 @@ class TreeModel(Model):
         from id3sql.display.dot import tree_dot
 
         return tree_dot(self, max_nodes)
-
-    @functools.cached_property
-    def _known_condition(self) -> Any:
-        return functools.lru_cache(maxsize=2**16)(self.condition)
 
 
 def _count(rows: np.floating) -> int | float:

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.cli.console import note
-from id3sql.core.data.file_options import format_by_ending
+from id3sql.core.data.file_options import File, format_by_ending
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.table import File, FileTable, open_file
+from id3sql.io.files.table import FileTable, open_file
 
 if TYPE_CHECKING:
     from id3sql.api.model import Model
@@ -98,6 +98,6 @@ def _counting_unseen(
 
 
 def _note_unseen(batch_predictor: BatchPredictor) -> None:
-    for column, share in batch_predictor.unseen_shares.items():
+    for column, share in batch_predictor.unseen.shares.items():
         percent = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
         note(f"{percent} of the rows met a value of {column!r} that training never saw there.")

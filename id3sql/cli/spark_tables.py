@@ -19,9 +19,9 @@ import pyarrow.parquet as pq
 from id3sql.cli.sources import is_on_this_machine
 from id3sql.cli.spark_session import spark_session
 from id3sql.core.data.columns import column_type
-from id3sql.core.data.file_options import NO_DEFAULTS, format_by_ending
+from id3sql.core.data.file_options import NO_DEFAULTS, File, format_by_ending
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.table import File, FileTable, open_file
+from id3sql.io.files.table import FileTable, open_file
 from id3sql.io.files.unpacking import LocalFile
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from id3sql.core.model.metrics import Evaluation
+from id3sql.core.model.metrics import Scores
 from id3sql.display.wording import class_names
 
 _Z = 2.0  # Standard errors.
 
 
-def baseline_warning(found: Evaluation, design_effect: float) -> str:
+def baseline_warning(found: Scores, design_effect: float) -> str:
     """Nothing for a model that clearly beats its baseline."""
     if not found.labels:
         # A correlation's standard error is one over the root of the rows.

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from id3sql.api.tree import TreeModel
+from id3sql.backends.binned.counting import LevelResult
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import to_python
 from id3sql.core.data.thresholds import threshold_bits
 from id3sql.core.model.conditions import Condition
+from id3sql.core.model.fitted import FittedTree
 from id3sql.display.wording import MOST_VALUES
-from id3sql.training.level_splits import LevelResult
 
 
 class Branch(NamedTuple):
@@ -28,7 +28,7 @@ class Branch(NamedTuple):
 class Candidate:
     """A feature that competes at a node. `best` is the row of its best split."""
 
-    def __init__(self, model: TreeModel, node: int, rows: LevelResult, features: Sequence[Feature]) -> None:
+    def __init__(self, model: FittedTree, node: int, rows: LevelResult, features: Sequence[Feature]) -> None:
         self.model, self.node, self.rows = model, node, rows
         self.feature = features[rows["feature"][0]]
         self.best = int(rows["chosen"].argmax())
@@ -91,7 +91,7 @@ class Candidate:
 
 
 def candidates_at(
-    model: TreeModel, node: int, result: LevelResult, features: Sequence[Feature]
+    model: FittedTree, node: int, result: LevelResult, features: Sequence[Feature]
 ) -> list[Candidate]:
     """In the order of the features."""
     starts = np.flatnonzero(np.diff(result["feature"], prepend=-1, append=-1))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from id3sql.api.forest import ForestModel
-from id3sql.api.model import Model
+from id3sql.core.model.fitted import FittedForest, FittedModel
 from id3sql.display.document import Lines
 from id3sql.display.evaluation import score_words
 from id3sql.display.summary import measure, ranked, scoring_words
@@ -15,17 +14,17 @@ _LONGEST_BAR = 240
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 560, 230, 70, 540, 14, 186
 
 
-def importances_html(model: Model, most: int) -> str:
+def importances_html(model: FittedModel, most: int) -> str:
     parts = [
         _bars("Share of the impurity that the splits remove", ranked(model, model.importances), percent, most)
     ]
-    if isinstance(model, ForestModel) and model.figures.permutation:
+    if isinstance(model, FittedForest) and model.figures.permutation:
         caption = f"What shuffling the column costs in {scoring_words(model)}"
         parts.append(_bars(caption, ranked(model, model.figures.permutation), decimals, most))
     return "".join(parts)
 
 
-def curve_svg(model: ForestModel) -> str:
+def curve_svg(model: FittedForest) -> str:
     """Nothing if there are fewer than two points."""
     if len(model.figures.curve) < 2:
         return ""

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
+from id3sql.core.model.fitted import FittedTree
 from id3sql.display.folding import Top, checked_limit
 from id3sql.display.palette import EDGE, Palette, box_lines
 from id3sql.display.svg import edge_width
 from id3sql.display.wording import MOST_VALUES, printable, shortened
 
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
-
 _LONGEST_LINE = 200
 
 
-def tree_dot(model: TreeModel, max_nodes: int | None = None) -> str:
+def tree_dot(model: FittedTree, max_nodes: int | None = None) -> str:
     """The whole tree, unless `max_nodes` is given."""
     top = Top(model, math.inf if max_nodes is None else checked_limit("max_nodes", max_nodes))
     palette, rows = Palette(top), model.nodes.rows

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from id3sql.core.model.metrics import Scores
 from id3sql.display.document import Element, Lines, TextTable, as_html, as_text, facts, fragment
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
-
-if TYPE_CHECKING:
-    from id3sql.core.model.metrics import Evaluation
 
 _MOST_CLASSES_IN_MATRIX = 20
 
 
-def evaluation_text(evaluation: Evaluation) -> str:
+def evaluation_text(evaluation: Scores) -> str:
     return as_text(evaluation_elements(evaluation))
 
 
-def evaluation_html(evaluation: Evaluation) -> str:
+def evaluation_html(evaluation: Scores) -> str:
     return fragment(as_html(evaluation_elements(evaluation)))
 
 
-def evaluation_elements(evaluation: Evaluation) -> list[Element]:
+def evaluation_elements(evaluation: Scores) -> list[Element]:
     elements: list[Element] = [facts([*_rows_scored(evaluation), *_measures(evaluation)])]
     if evaluation.labels:
         elements += _by_class(evaluation)
@@ -32,11 +28,10 @@ def evaluation_elements(evaluation: Evaluation) -> list[Element]:
     return elements
 
 
-def scope_words(evaluation: Evaluation) -> str:
+def scope_words(evaluation: Scores) -> str:
     rows = counted(evaluation.n_rows, "row")
     return {
         "given": rows,
-        "training": f"the training table, {rows}",
         "holdout": f"a holdout of {rows}",
         "cross-validation": f"{len(evaluation.fold_scores)}-fold cross-validation of {rows}",
         "out-of-bag": f"{rows}, out of the bag",
@@ -47,17 +42,15 @@ def score_words(score: float, classification: bool) -> str:
     return percent(score) if classification else decimals(score)
 
 
-def _rows_scored(evaluation: Evaluation) -> list[tuple[str, str]]:
+def _rows_scored(evaluation: Scores) -> list[tuple[str, str]]:
     words = scope_words(evaluation)
-    if evaluation.scope == "training":
-        words += " (this flatters the model)"
     if evaluation.n_left_out:
         reason = "never out of the bag" if evaluation.scope == "out-of-bag" else "without a label"
         words += f"; {count(evaluation.n_left_out)} more {reason}"
     return [("Scored on", words)]
 
 
-def _measures(evaluation: Evaluation) -> list[tuple[str, str]]:
+def _measures(evaluation: Scores) -> list[tuple[str, str]]:
     if evaluation.labels:
         baseline = f"baseline {percent(evaluation.baseline)}: always the most frequent class"
         measures = [("Accuracy", f"{percent(evaluation.accuracy)} ({baseline})")]
@@ -71,15 +64,13 @@ def _measures(evaluation: Evaluation) -> list[tuple[str, str]]:
             ("MAE", amount(evaluation.mae)),
             ("R²", decimals(evaluation.r2)),
         ]
-    if evaluation.scope == "training":
-        measures = [(f"Training {name if name.isupper() else name.lower()}", text) for name, text in measures]
     if evaluation.fold_scores:
         scores = [score_words(score, bool(evaluation.labels)) for score in evaluation.fold_scores]
         measures.append(("Accuracy by fold" if evaluation.labels else "R² by fold", some_of(scores, 10)))
     return measures
 
 
-def _by_class(evaluation: Evaluation) -> list[Element]:
+def _by_class(evaluation: Scores) -> list[Element]:
     names = class_names(evaluation.labels)
     rates = zip(evaluation.precision.values(), evaluation.recall.values(), strict=True)
     by_class = [

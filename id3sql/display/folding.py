@@ -6,17 +6,14 @@ import functools
 import heapq
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.conditions import Condition
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, VARIANCE
 from id3sql.display.wording import amount, class_names, counted, percent
-
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
-    from id3sql.core.model.conditions import Condition
 
 
 class Top:
@@ -28,7 +25,7 @@ class Top:
 
     def __init__(
         self,
-        model: TreeModel,
+        model: FittedTree,
         most_nodes: float = math.inf,
         most_ends: float = math.inf,
         most_depth: float = math.inf,

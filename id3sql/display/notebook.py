@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from id3sql.api.forest import ForestModel
-from id3sql.api.model import Model
-from id3sql.api.tree import TreeModel
+from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
 from id3sql.display.charts import curve_svg, importances_html
 from id3sql.display.document import Heading, Lines, as_html, fragment
 from id3sql.display.summary import summary_elements, title
@@ -13,9 +11,9 @@ from id3sql.display.svg import picture_top, top_svg
 _MOST_BARS = 10
 
 
-def notebook_html(model: Model) -> str:
+def notebook_html(model: FittedModel) -> str:
     parts = [Heading(title(model)).html()]
-    if isinstance(model, TreeModel):
+    if isinstance(model, FittedTree):
         top = picture_top(model, None)
         parts.append(f'<div class="wide">{top_svg(top)}</div>')
         if top.note():
@@ -23,6 +21,6 @@ def notebook_html(model: Model) -> str:
                 Lines("For more: model.to_svg(max_nodes=200), model.to_html() or model.rules().").html()
             )
     parts.append(as_html(summary_elements(model)))
-    if isinstance(model, ForestModel):
+    if isinstance(model, FittedForest):
         parts += [importances_html(model, _MOST_BARS), curve_svg(model)]
     return fragment("\n".join(parts))

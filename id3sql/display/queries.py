@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import to_python
 from id3sql.core.model.conditions import show
+from id3sql.core.model.fitted import FittedModel
 from id3sql.display.document import Code, Element, Heading, Lines, TextTable, as_text, facts
 from id3sql.display.wording import class_names, counted, some_of
-
-if TYPE_CHECKING:
-    from id3sql.api.model import Model
 
 _MOST_CODES = 12
 _MOST_CLASSES = 50
 
 
-def queries_text(model: Model) -> str:
+def queries_text(model: FittedModel) -> str:
     return as_text(queries_elements(model))
 
 
-def queries_elements(model: Model) -> list[Element]:
+def queries_elements(model: FittedModel) -> list[Element]:
     if not model.queries:
         return [Lines(_why_none(model))]
     purposes: dict[str, list[str]] = {}
@@ -39,13 +36,13 @@ def queries_elements(model: Model) -> list[Element]:
     return elements
 
 
-def _why_none(model: Model) -> str:
+def _why_none(model: FittedModel) -> str:
     if getattr(model, "in_forest", False):
         return "The trees of a forest share their statements; the forest lists them."
     return "This fit ran no SQL: the kernel made every split. strategy='sql' makes them all by SQL."
 
 
-def _key(model: Model) -> list[Element]:
+def _key(model: FittedModel) -> list[Element]:
     features = [(str(index), each.name, _codes(each)) for index, each in enumerate(model.features)]
     elements: list[Element] = [
         Heading("What the statements read"),
@@ -69,7 +66,7 @@ def _key(model: Model) -> list[Element]:
     return elements
 
 
-def _open_rows(model: Model) -> list[tuple[str, str]]:
+def _open_rows(model: FittedModel) -> list[tuple[str, str]]:
     """The columns that any statement's melt reads. They differ between the levels of a large table."""
     meanings = {
         "node": "the row's node, numbered from 0 among those that the statement splits",

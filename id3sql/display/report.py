@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from id3sql.api.forest import ForestModel
-from id3sql.api.model import Model
-from id3sql.api.tree import TreeModel
+from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
 from id3sql.display.charts import curve_svg, importances_html
 from id3sql.display.document import Lines, TextTable, as_html, asset
 from id3sql.display.evaluation import evaluation_elements
@@ -25,14 +23,14 @@ _FIRST_RULES, _MOST_RULES = 12, 100
 _MOST_BARS = 30
 
 
-def report_html(model: Model) -> str:
+def report_html(model: FittedModel) -> str:
     sections = {"Summary": as_html(summary_elements(model)), "Left-out columns": _left_out(model)}
-    if isinstance(model, ForestModel):
+    if isinstance(model, FittedForest):
         sections |= {"Out-of-bag curve": curve_svg(model), "First tree": _tree(model.trees[0])}
-    elif isinstance(model, TreeModel):
+    elif isinstance(model, FittedTree):
         sections["Tree"] = _tree(model)
     sections["Importances"] = importances_html(model, _MOST_BARS)
-    if isinstance(model, TreeModel):
+    if isinstance(model, FittedTree):
         sections["Rules"] = _rules(model)
     sections |= {"Evaluation": _evaluation(model), "Queries": _queries(model)}
     anchors = {name: name.lower().replace(" ", "-") for name, body in sections.items() if body}
@@ -63,14 +61,14 @@ def report_html(model: Model) -> str:
 """
 
 
-def _left_out(model: Model) -> str:
+def _left_out(model: FittedModel) -> str:
     if not model.summary.left_out:
         return ""
     reasons = TextTable(("column", "reason"), list(model.summary.left_out.items()), words=(0, 1))
     return as_html([reasons, Lines("To use one all the same, list it in features.")])
 
 
-def _tree(model: TreeModel) -> str:
+def _tree(model: FittedTree) -> str:
     outlined = Top(model, _OUTLINE_NODES, most_depth=_OUTLINE_DEPTH)
     note = Lines(f"{outlined.note()} {SEE_ALL}").html() if outlined.note() else ""
     return (
@@ -97,7 +95,7 @@ def _outline(top: Top) -> str:
     return "\n".join(parts)
 
 
-def _rules(model: TreeModel) -> str:
+def _rules(model: FittedTree) -> str:
     leaves = np.flatnonzero(model.nodes.n_children == 0)
     largest = leaves[np.argsort(-model.nodes.rows[leaves], kind="stable")[:_MOST_RULES]]
     which = "Largest first"
@@ -110,7 +108,7 @@ def _rules(model: TreeModel) -> str:
     return f"{first}<details><summary>{len(rest)} more</summary>{rules_element(model, rest).html()}</details>"
 
 
-def _evaluation(model: Model) -> str:
+def _evaluation(model: FittedModel) -> str:
     if model.held_out is not None:
         return as_html(evaluation_elements(model.held_out))
     option = "oob=True" if model.is_forest else "cv=5"
@@ -119,7 +117,7 @@ def _evaluation(model: Model) -> str:
     ).html()
 
 
-def _queries(model: Model) -> str:
+def _queries(model: FittedModel) -> str:
     elements = queries_elements(model)
     if not model.queries:
         return as_html(elements)

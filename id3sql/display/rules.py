@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, MEAN, VARIANCE
 from id3sql.display.document import TextTable
 from id3sql.display.wording import MOST_VALUES, amount, class_names, count, percent
@@ -15,31 +16,31 @@ from id3sql.display.wording import MOST_VALUES, amount, class_names, count, perc
 if TYPE_CHECKING:
     import pandas as pd
 
-    from id3sql.api.tree import TreeModel
-
 Columns = dict[str, np.ndarray]
+# The sums of some labelled rows, by the node where they stop; and their design effect.
+NewRows = tuple[np.ndarray, float]
 
 _Z = 1.959964  # Intervals cover 95%.
 # Student's t at that level for 1 to 4 degrees of freedom; a series serves beyond.
 _T_OF_FEW = np.array([np.nan, 12.706205, 4.302653, 3.182446, 2.776445])
 
 
-def rules_table(model: TreeModel, data: Any = None, positive: Any = None) -> pd.DataFrame:
+def rules_table(model: FittedTree, new_rows: NewRows | None, positive: Any) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(_columns(model, data, positive))
+    return pd.DataFrame(_columns(model, new_rows, positive))
 
 
-def rule_records(model: TreeModel) -> list[dict[str, Any]]:
+def rule_records(model: FittedTree) -> list[dict[str, Any]]:
     columns = _columns(model, None, None)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def rules_text(model: TreeModel) -> str:
+def rules_text(model: FittedTree) -> str:
     return rules_element(model, np.flatnonzero(model.nodes.feature == LEAF), most_values=None).text()
 
 
-def rules_element(model: TreeModel, leaves: np.ndarray, most_values: int | None = MOST_VALUES) -> TextTable:
+def rules_element(model: FittedTree, leaves: np.ndarray, most_values: int | None = MOST_VALUES) -> TextTable:
     """The rule comes last, where its length disturbs no other column."""
     figures, predicted = _figures(model, leaves, None, None), model.node_predictions[leaves].tolist()
     shown: dict[str, Callable[[Any], str]] = {"rows": count, "share": percent}
@@ -56,11 +57,11 @@ def rules_element(model: TreeModel, leaves: np.ndarray, most_values: int | None 
     return TextTable(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))
 
 
-def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]:
+def _columns(model: FittedTree, new_rows: NewRows | None, positive: Any) -> dict[str, list[Any]]:
     if positive is not None and not model.classes:
         raise Id3SqlError("positive names a class, but this is a regression tree. Leave it out.")
     label = None if positive is None else model.label.index_of(positive, "positive")
-    nodes, (sums, design_effect) = model.nodes, (None, 1.0) if data is None else model.sums_by_node(data)
+    nodes, (sums, design_effect) = model.nodes, new_rows or (None, 1.0)
     is_leaf = nodes.feature == LEAF
     ends = np.flatnonzero(is_leaf if sums is None else is_leaf | sums.any(axis=1))
     if label is not None:
@@ -78,13 +79,17 @@ def _columns(model: TreeModel, data: Any, positive: Any) -> dict[str, list[Any]]
     return columns | {name: each.tolist() for name, each in figures.items()}
 
 
-def _stopping_rule(model: TreeModel, node: int) -> str:
+def _stopping_rule(model: FittedTree, node: int) -> str:
     unseen = f"{model.features[model.nodes.feature[node]].name} has a value not seen here"
     return f"{model.rule(node)} and {unseen}" if node else unseen
 
 
 def _figures(
-    model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, label: int | None, design_effect: float = 1.0
+    model: FittedTree,
+    ends: np.ndarray,
+    sums: np.ndarray | None,
+    label: int | None,
+    design_effect: float = 1.0,
 ) -> Columns:
     """`sums` are those of new rows; without them the training rows are counted."""
     if sums is None:
@@ -100,7 +105,7 @@ def _figures(
 
 
 def _rates(
-    model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, label: int | None, evidence: np.ndarray
+    model: FittedTree, ends: np.ndarray, sums: np.ndarray | None, label: int | None, evidence: np.ndarray
 ) -> Columns:
     counts = (model.nodes.stats if sums is None else sums)[ends]
     classes = model.node_predictions[ends] if label is None else np.full(len(ends), label)
@@ -124,7 +129,7 @@ def _wilson(rate: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return np.clip((middle - reach) / (1 + pull), 0, rate), np.clip((middle + reach) / (1 + pull), rate, 1)
 
 
-def _means(model: TreeModel, ends: np.ndarray, sums: np.ndarray | None, evidence: np.ndarray) -> Columns:
+def _means(model: FittedTree, ends: np.ndarray, sums: np.ndarray | None, evidence: np.ndarray) -> Columns:
     stats = model.nodes.stats
     overall = centre = stats[0, MEAN]
     if sums is None:

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from id3sql.api.forest import ForestModel
-from id3sql.api.model import Model
-from id3sql.api.tree import TreeModel
+from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
 from id3sql.display.baseline import baseline_warning
 from id3sql.display.document import Element, Lines, TextTable, facts
 from id3sql.display.evaluation import scope_words, score_words
@@ -30,22 +28,22 @@ _MOST_IMPORTANCES = 5
 _MOST_LEFT_OUT = 10
 
 
-def title(model: Model) -> str:
+def title(model: FittedModel) -> str:
     kind = "tree" if model.classes else "regression tree"
     if model.is_forest:
         return f"Random forest of {counted(len(model.nodes_by_tree), kind)} for {model.label.name}"
     return f"{_ALGORITHMS[model.options.algorithm]} {kind} for {model.label.name}"
 
 
-def summary_elements(model: Model) -> list[Element]:
+def summary_elements(model: FittedModel) -> list[Element]:
     pairs = [("Algorithm", _algorithm(model)), *_rows(model)]
-    if isinstance(model, ForestModel):
+    if isinstance(model, FittedForest):
         pairs += [*_forest_shape(model), *_growth(model), *_out_of_bag(model)]
-    elif isinstance(model, TreeModel):
+    elif isinstance(model, FittedTree):
         pairs += [*_tree_shape(model), *_growth(model), *_scores(model)]
     important = [f"{name} {percent(share)}" for name, share in ranked(model, model.importances) if share > 0]
     pairs += [("Importances", some_of(important, _MOST_IMPORTANCES))] if important else []
-    if not isinstance(model, ForestModel):
+    if not isinstance(model, FittedForest):
         return [facts(pairs)]
     if model.figures.permutation:
         rises = [f"{name} {decimals(rise)}" for name, rise in ranked(model, model.figures.permutation)]
@@ -53,28 +51,28 @@ def summary_elements(model: Model) -> list[Element]:
     return [facts(pairs), *_search(model)]
 
 
-def ranked(model: Model, figures: Sequence[float] | np.ndarray) -> list[tuple[str, float]]:
+def ranked(model: FittedModel, figures: Sequence[float] | np.ndarray) -> list[tuple[str, float]]:
     """Each feature's name and figure, the largest first."""
     pairs = [(each.name, float(figure)) for each, figure in zip(model.features, figures, strict=True)]
     return sorted(pairs, key=lambda pair: -pair[1])
 
 
-def measure(model: Model) -> str:
+def measure(model: FittedModel) -> str:
     return "accuracy" if model.classes else "R²"
 
 
-def scoring_words(model: Model) -> str:
+def scoring_words(model: FittedModel) -> str:
     return _SCORINGS[str(model.options.scoring)]
 
 
-def _algorithm(model: Model) -> str:
+def _algorithm(model: FittedModel) -> str:
     options = model.options
     criterion = {"id3": "information gain", "c45": "gain ratio"}.get(options.algorithm, options.criterion)
     limits = [f", {name}={getattr(options, name)}" for name in _LIMITS if getattr(options, name) is not None]
     return f"{_ALGORITHMS[options.algorithm]} ({criterion})" + "".join(limits)
 
 
-def _rows(model: Model) -> Facts:
+def _rows(model: FittedModel) -> Facts:
     summary = model.summary
     words = f"{count(summary.n_rows)}, with {counted(len(model.features), 'feature')}"
     if model.options.weight:
@@ -100,14 +98,14 @@ def _rows(model: Model) -> Facts:
     ]
 
 
-def _tree_shape(model: TreeModel) -> Facts:
+def _tree_shape(model: FittedTree) -> Facts:
     pairs = [("Size", f"{counted(model.n_leaves, 'leaf', 'leaves')}, depth {model.depth:,}")]
     return pairs + (
         [("One leaf because", model.summary.one_leaf_reason)] if model.summary.one_leaf_reason else []
     )
 
 
-def _forest_shape(model: ForestModel) -> Facts:
+def _forest_shape(model: FittedForest) -> Facts:
     options, leaves = model.options, [tree.n_leaves for tree in model.nodes_by_tree]
     drawing = f"max_features={options.max_features}, subspace={options.subspace}"
     return [
@@ -116,12 +114,12 @@ def _forest_shape(model: ForestModel) -> Facts:
     ]
 
 
-def _growth(model: Model) -> Facts:
+def _growth(model: FittedModel) -> Facts:
     summary = model.summary
     n_leaves = sum(tree.n_leaves for tree in model.nodes_by_tree)
     grown = f"; {summary.leaves_grown:,} leaves were grown" if summary.leaves_grown > n_leaves else ""
     pairs = [("Pruning", summary.pruning + grown)]
-    if isinstance(model, TreeModel) and model.in_forest:
+    if isinstance(model, FittedTree) and model.in_forest:
         return [*pairs, ("Grown on", "a bootstrap of the rows, as one tree of a forest")]
     return [
         *pairs,
@@ -129,12 +127,12 @@ def _growth(model: Model) -> Facts:
     ]
 
 
-def _scores(model: TreeModel) -> Facts:
+def _scores(model: FittedTree) -> Facts:
     pairs = [(f"Training {measure(model)}", score_words(model.training_score, bool(model.classes)))]
     return pairs + _held_out_facts(model)
 
 
-def _held_out_facts(model: Model) -> Facts:
+def _held_out_facts(model: FittedModel) -> Facts:
     if model.held_out is None:
         return []
     rows, time = scope_words(model.held_out), model.options.time
@@ -145,13 +143,13 @@ def _held_out_facts(model: Model) -> Facts:
     return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_warning(model)]
 
 
-def _warning(model: Model) -> Facts:
+def _warning(model: FittedModel) -> Facts:
     assert model.held_out is not None
     words = baseline_warning(model.held_out, model.summary.design_effect)
     return [("Warning", words)] if words else []
 
 
-def _out_of_bag(model: ForestModel) -> Facts:
+def _out_of_bag(model: FittedForest) -> Facts:
     if model.options.time is not None:
         return _held_out_facts(model)
     name = f"Out-of-bag {measure(model)}"
@@ -161,7 +159,7 @@ def _out_of_bag(model: ForestModel) -> Facts:
     return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_warning(model)]
 
 
-def _held_out(model: Model) -> str:
+def _held_out(model: FittedModel) -> str:
     found = model.held_out
     assert found is not None
     if not model.classes:
@@ -170,7 +168,7 @@ def _held_out(model: Model) -> str:
     return f"{percent(found.accuracy)} (baseline {percent(found.baseline)}{area})"
 
 
-def _search(model: ForestModel) -> list[Element]:
+def _search(model: FittedForest) -> list[Element]:
     if not model.figures.search:
         return []
     rows = [

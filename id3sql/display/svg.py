@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from id3sql.core.model.conditions import Condition
+from id3sql.core.model.fitted import FittedTree
 from id3sql.display.folding import Top, checked_limit
 from id3sql.display.layout import centres, clipped, text_width, wrapped
 from id3sql.display.palette import EDGE, INK, Palette, box_lines
 from id3sql.display.summary import title
 from id3sql.display.text import node_line
 from id3sql.display.wording import MOST_VALUES, markup, printable
-
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
-    from id3sql.core.model.conditions import Condition
 
 _LEGIBLE_ENDS = 12
 _FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
@@ -56,11 +53,11 @@ class _Card:
         return _BOX_HEIGHT + (_STRIP_HEIGHT if self.strip else 0)
 
 
-def tree_svg(model: TreeModel, max_nodes: int | None = None) -> str:
+def tree_svg(model: FittedTree, max_nodes: int | None = None) -> str:
     return top_svg(picture_top(model, max_nodes))
 
 
-def picture_top(model: TreeModel, max_nodes: int | None) -> Top:
+def picture_top(model: FittedTree, max_nodes: int | None) -> Top:
     if max_nodes is None:
         return Top(model, most_ends=_LEGIBLE_ENDS)
     return Top(model, checked_limit("max_nodes", max_nodes))

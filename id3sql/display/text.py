@@ -6,9 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from id3sql.api.forest import ForestModel
-from id3sql.api.model import Model
-from id3sql.api.tree import TreeModel
+from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
 from id3sql.display.document import as_text
 from id3sql.display.folding import Top, checked_limit
 from id3sql.display.rules import rule_records
@@ -18,17 +16,17 @@ from id3sql.display.wording import MOST_VALUES, printable
 SEE_ALL = "To see all: print(model.to_text()), or id3sql show MODEL.json."
 
 
-def model_text(model: Model, max_lines: int | None = None) -> str:
+def model_text(model: FittedModel, max_lines: int | None = None) -> str:
     """`max_lines` bounds the tree's lines; without it, every node and every category is listed."""
     parts = [printable(title(model))]
-    if isinstance(model, TreeModel):
+    if isinstance(model, FittedTree):
         top = Top(model, math.inf if max_lines is None else checked_limit("max_lines", max_lines))
         parts.append("\n".join(_tree_lines(top, None if max_lines is None else MOST_VALUES)))
         parts += [f"{top.note()} {SEE_ALL}"] if top.note() else []
     return "\n\n".join([*parts, as_text(summary_elements(model))])
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: FittedModel) -> dict[str, Any]:
     from id3sql.io.writing import json_ready
 
     described: dict[str, Any] = {
@@ -41,11 +39,11 @@ def describe(model: Model) -> dict[str, Any]:
         "held_out": model.held_out and model.held_out.to_dict(),
         "feature_importances": dict(ranked(model, model.importances)),
     }
-    if isinstance(model, TreeModel):
+    if isinstance(model, FittedTree):
         described.update(n_leaves=model.n_leaves, depth=model.depth)
         described["training_accuracy" if model.classes else "training_r2"] = model.training_score
         described["rules"] = rule_records(model)
-    elif isinstance(model, ForestModel):
+    elif isinstance(model, FittedForest):
         figures = model.figures
         described.update(
             oob_score=model.oob_score,

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from id3sql.api.tree import TreeModel
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, VARIANCE
 from id3sql.core.model.split_params import chance_charge
 from id3sql.display.candidates import Branch, Candidate, candidates_at
@@ -39,7 +39,7 @@ class WorkedSteps:
         return fragment(as_html(self.elements))
 
 
-def worked_steps(model: TreeModel, data: Any, max_nodes: int = 7) -> WorkedSteps:
+def worked_steps(model: FittedTree, data: Any, max_nodes: int = 7) -> WorkedSteps:
     """The first `max_nodes` splits, breadth first; of a tree that is one leaf, its root."""
     if model.in_forest:
         raise Id3SqlError(
@@ -58,7 +58,7 @@ def worked_steps(model: TreeModel, data: Any, max_nodes: int = 7) -> WorkedSteps
 
 
 class _NodeWork:
-    def __init__(self, model: TreeModel, node: int, candidates: list[Candidate]) -> None:
+    def __init__(self, model: FittedTree, node: int, candidates: list[Candidate]) -> None:
         self.model, self.node, self.candidates = model, node, candidates
         self.criterion, self.by_ratio = model.options.criterion, model.options.algorithm == "c45"
         self.classes, self.whole = class_names(model.classes), candidates[0].whole()
@@ -199,12 +199,16 @@ class _NodeWork:
         return TextTable(header, rows, words=(0, len(header) - 1))
 
     def _children(self) -> TextTable:
-        children, rows = self.model.nodes.children(self.node), []
-        for child in map(self.model.node, children[:_MOST_IN_FULL]):
-            assert child.condition is not None
-            predicted = class_names([child.prediction])[0] if self.classes else self._amount(child.prediction)
-            outcome = f"a leaf: {predicted}" if child.is_leaf else f"splits on {child.feature}"
-            rows.append((str(child.id), child.condition.describe(MOST_VALUES), count(child.n_rows), outcome))
+        model, rows = self.model, []
+        children = model.nodes.children(self.node)
+        for child in children[:_MOST_IN_FULL]:
+            feature, predicted = model.nodes.feature[child], model.node_predictions[child]
+            prediction = self.classes[predicted] if self.classes else self._amount(predicted)
+            outcome = (
+                f"a leaf: {prediction}" if feature == LEAF else f"splits on {model.features[feature].name}"
+            )
+            test = model.conditions(child)[-1].describe(MOST_VALUES)
+            rows.append((str(child), test, count(model.nodes.rows[child]), outcome))
         if len(rows) < len(children):
             rows.append(("", f"… and {len(children) - len(rows):,} more branches", "", ""))
         return TextTable(("node", "branch", "rows", "then"), rows, words=(1, 3))

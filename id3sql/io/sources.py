@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,12 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from id3sql.core.data.columns import Cells, Column, block_rows, column_type, to_cells
-from id3sql.core.data.conversion import as_fitted
-from id3sql.core.data.file_options import NO_DEFAULTS
+from id3sql.core.data.columns import block_rows, column_type
+from id3sql.core.data.file_options import NO_DEFAULTS, File
 from id3sql.core.data.ordered_levels import common_levels
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.table import File, open_file
+from id3sql.io.files.table import open_file
 from id3sql.io.frames import pandas_to_arrow, polars_to_arrow
 
 _MOST_TEXT_BYTES = 2**26  # In a block.
@@ -27,18 +27,18 @@ def library_of(data: Any) -> str:
     return next((name for name in ("pyspark", "pandas", "polars", "pyarrow") if name in packages), "")
 
 
-class LocalSource:
-    """An Arrow table; the base of the other local sources."""
+class Source(ABC):
+    """A table of any kind, as far as its columns go."""
 
     names: list[str]
     file_defaults = NO_DEFAULTS
 
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
-        self.names = table.column_names
+    @abstractmethod
+    def arrow_type(self, name: str) -> pa.DataType: ...
 
-    def arrow_type(self, name: str) -> pa.DataType:
-        return self.table.schema.field(name).type
+    @abstractmethod
+    def like(self, result: pa.Table) -> Any:
+        """A small result, as the kind of table that the user expects back."""
 
     def plain_type(self, name: str) -> pa.DataType:
         """A column's type without any dictionary encoding, and with one type for all text."""
@@ -55,16 +55,30 @@ class LocalSource:
 
     def levels_of(self, name: str) -> pa.Array | None:
         """Lowest first, if the table declares a column to be ordered categories."""
+        return None
+
+    def zone_of(self, name: str) -> str:
+        """The time zone of a timestamptz column."""
+        return self.plain_type(name).tz
+
+
+class LocalSource(Source):
+    """An Arrow table; the base of the other local sources."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        self.names = table.column_names
+
+    def arrow_type(self, name: str) -> pa.DataType:
+        return self.table.schema.field(name).type
+
+    def levels_of(self, name: str) -> pa.Array | None:
         if not self.is_category(name) or not self.arrow_type(name).ordered:
             return None
         return common_levels(name, (chunk.dictionary for chunk in self._column(name).chunks))
 
     def _column(self, name: str) -> pa.ChunkedArray:
         return self.table[name]
-
-    def zone_of(self, name: str) -> str:
-        """The time zone of a timestamptz column."""
-        return self.plain_type(name).tz
 
     def read(self, names: Sequence[str]) -> Iterator[pa.Table | pa.RecordBatch]:
         return _slices(self.table.select(names))
@@ -213,11 +227,6 @@ def local_source(data: Any, **file_hints: Any) -> LocalSource:
         f"data must be a Spark, pandas or Polars DataFrame, an Arrow table or a path, "
         f"not {type(data).__name__}."
     )
-
-
-def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> list[Cells]:
-    """The cells of `columns`, in the types that a model knows them by."""
-    return [to_cells(as_fitted(batch.column(column.name), column), column) for column in columns]
 
 
 def _slices(table: pa.Table) -> Iterator[pa.Table]:

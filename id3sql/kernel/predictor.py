@@ -10,36 +10,20 @@ import numpy as np
 
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.bins import Feature
-from id3sql.core.model.metrics import MetricAccumulator, stop_sum
+from id3sql.core.model.metrics import MetricAccumulator
 from id3sql.core.model.nodes import LEAF, Nodes, join_nodes, smoothed_rates
+from id3sql.core.model.outputs import Cutoff, decide
 from id3sql.kernel.router import Router
 
-# Scores this close tie, so that the order in which a forest's are added never decides a class.
-CLASS_TIE = 1e-12
 _MOST_SCORES = 2_000_000  # Held at once, as rows times classes.
 _MOST_PLAIN_VALUES = 16_000_000  # Beyond this many, a forest keeps counts in their place.
 
 
-class Cutoff(NamedTuple):
-    """Predict the class at `positive` where its probability is at least `threshold`."""
-
-    positive: int
-    threshold: float
-
-
-def decide(scores: np.ndarray, class_weights: np.ndarray, cutoff: Cutoff | None = None) -> np.ndarray:
-    """For each row of scores the index of its class, the first on a tie; for regression, its value."""
-    if len(class_weights) == 0:
-        return scores[:, 0]
-    if cutoff is not None:
-        is_positive = scores[:, cutoff.positive] >= cutoff.threshold - CLASS_TIE
-        return np.where(is_positive, cutoff.positive, 1 - cutoff.positive)
-    by_class = np.multiply(scores.T, class_weights[:, None], order="C")
-    is_best = by_class >= by_class.max(axis=0) - CLASS_TIE
-    chosen = np.zeros(len(scores), np.int64)
-    for label in range(len(class_weights) - 1, -1, -1):
-        chosen += (label - chosen) * is_best[label]
-    return chosen
+class Predictions(NamedTuple):
+    predicted: np.ndarray  # A class's index, or a value.
+    scores: np.ndarray  # The class probabilities, or one column of values.
+    stops: np.ndarray  # Of a single tree: the node where each row stopped.
+    unseen: np.ndarray  # The first column in which a row had an unseen value, or -1.
 
 
 class _LeafCounts:
@@ -80,36 +64,45 @@ class Predictor:
             root: _LeafCounts(tree) if is_large else np.ascontiguousarray(tree.values)
             for root, tree in zip(self.roots, trees, strict=True)
         }
-
-    @property
-    def values(self) -> np.ndarray:
-        """Of a single tree: what each node predicts."""
-        values = self._values_by_root[0]
-        assert isinstance(values, np.ndarray)
-        return values
+        self._decided: dict[Cutoff | None, np.ndarray] = {}
 
     def slices(self, n_rows: int) -> Iterator[slice]:
         """Runs of rows whose scores take little memory, however many classes there are."""
         most = _MOST_SCORES // self.n_outputs
         return (slice(start, start + most) for start in range(0, max(n_rows, 1), most))
 
-    def scores(self, codes: np.ndarray, unseen: np.ndarray | None = None) -> np.ndarray:
-        """The class probabilities, or a column of values, averaged over the trees.
+    def predict(
+        self, codes: np.ndarray, cutoff: Cutoff | None = None, with_scores: bool = True
+    ) -> Iterator[Predictions]:
+        """The prediction loop, behind `predict`, `evaluate` and the UDF alike."""
+        is_tree = len(self.roots) == 1
+        for rows in self.slices(len(codes)):
+            part = codes[rows]
+            unseen = np.full(len(part), -1, np.int32)
+            if is_tree:
+                stops, values = self.router.walk(part, unseen=unseen), self._values_by_root[0]
+                scores = values.take(stops if with_scores else stops[:0], axis=0)
+                predicted = self._node_predictions(cutoff).take(stops)
+            else:
+                stops, scores = np.empty(0, np.int32), self._forest_scores(part, unseen)
+                predicted = decide(scores, self.class_weights, cutoff)
+            yield Predictions(predicted, scores if with_scores else scores[:0].copy(), stops, unseen)
 
-        `unseen`, filled with -1, gets the first column whose value is unseen at a node. In a forest some
-        node nearly always is, so there it gets the first whose value the training table lacked.
-        """
-        if len(self.roots) == 1:
-            return self.values.take(self.router.walk(codes, unseen=unseen), axis=0)
+    def _node_predictions(self, cutoff: Cutoff | None) -> np.ndarray:
+        if cutoff not in self._decided:
+            self._decided[cutoff] = decide(np.asarray(self._values_by_root[0]), self.class_weights, cutoff)
+        return self._decided[cutoff]
+
+    def _forest_scores(self, codes: np.ndarray, unseen: np.ndarray) -> np.ndarray:
         total = np.zeros((len(codes), self.n_outputs))
         for root in self.roots:
             total += self.tree_values(codes, root)
-        if unseen is not None:
-            for column, feature in reversed(list(enumerate(self.router.features))):
-                if feature.categorical:
-                    unseen[codes[:, column] == feature.n_codes] = column
-                if not feature.has_missing:
-                    unseen[codes[:, column] == 0] = column
+        # Nearly every row is unseen at some node of a forest, so only what the whole table lacked counts.
+        for column, feature in reversed(list(enumerate(self.router.features))):
+            if feature.categorical:
+                unseen[codes[:, column] == feature.n_codes] = column
+            if not feature.has_missing:
+                unseen[codes[:, column] == 0] = column
         return total / len(self.roots)
 
     def tree_values(self, codes: np.ndarray, root: int) -> np.ndarray:
@@ -121,19 +114,7 @@ class Predictor:
         counts = np.bincount(unseen[unseen >= 0])
         return {self.router.features[column].name: int(counts[column]) for column in np.flatnonzero(counts)}
 
-    def accumulator(
-        self, rows: Rows, accumulator: MetricAccumulator, unseen_labels: Sequence[Any] = ()
-    ) -> None:
-        for part in self.slices(rows.size):
-            self._accumulator(rows.part(part), accumulator, unseen_labels)
-
-    def _accumulator(self, rows: Rows, accumulator: MetricAccumulator, unseen_labels: Sequence[Any]) -> None:
-        unseen = np.full(rows.size, -1, np.int32)
-        if len(self.roots) == 1:
-            stops = self.router.walk(rows.codes, unseen=unseen)
-            scores = self.values.take(stops, axis=0)
-            accumulator.stop_sum += stop_sum(stops, rows.weight)
-        else:
-            scores = self.scores(rows.codes, unseen)
-        accumulator.add(rows, scores, decide(scores, self.class_weights), unseen_labels)
-        accumulator.unseen.update(self.unseen_counts(unseen))
+    def accumulate(self, rows: Rows, metrics: MetricAccumulator, unseen_labels: Sequence[Any] = ()) -> None:
+        for part, found in zip(self.slices(rows.size), self.predict(rows.codes), strict=True):
+            metrics.add(rows.part(part), found.scores, found.predicted, unseen_labels)
+            metrics.unseen.update(self.unseen_counts(found.unseen))

@@ -13,7 +13,7 @@ import numpy as np
 from id3sql.api.fit import fit
 from id3sql.api.fit_forest import fit_forest
 from id3sql.core.errors import Id3SqlError, listing, suggestion
-from id3sql.kernel.batch_predictor import plan_outputs
+from id3sql.core.model.outputs import plan_outputs
 
 try:
     from pyspark.ml import Estimator, Model

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from id3sql.core.model.explanations import Clause, clauses_of
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.sql import literals
 from id3sql.core.sql.dialects import Dialect
 from id3sql.queries.predicates import Columns, SqlColumn
 
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
 
-
-def rule_expression(tree: TreeModel, node: int, dialect: Dialect, columns: Columns) -> str:
+def rule_expression(tree: FittedTree, node: int, dialect: Dialect, columns: Columns) -> str:
     """The rule of a row that stops at a node. It is a plain string if all such rows have the same one."""
     parts, words = [], ""
     for index, clause in enumerate(clauses_of(tree, node)):

@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.limits import MAX_SQL_BRANCHES
+from id3sql.core.model.fitted import FittedModel, FittedTree
+from id3sql.core.model.outputs import CLASS_TIE, Cutoff, Outputs, decide
 from id3sql.core.sql import literals
 from id3sql.core.sql.dialects import Dialect, dialect_named, double, long_sum
-from id3sql.kernel.batch_predictor import Outputs
-from id3sql.kernel.predictor import CLASS_TIE, Cutoff, decide
 from id3sql.queries.cases import CaseWriter
 from id3sql.queries.columns import own_columns
 from id3sql.queries.explanations import rule_expression
 from id3sql.queries.predicates import Columns
 
-if TYPE_CHECKING:
-    from id3sql.api.model import Model
-    from id3sql.api.tree import TreeModel
-
 _VALUES_PER_BRANCH = 10  # This many listed categories are about as long as a branch.
 _LARGE_FROM_TESTS = 45  # In all the new columns together. A test is up to 150 bytes of JVM code.
 
 
-def export_sql(model: Model, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
+def export_sql(model: FittedModel, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
     """With `expression`, the prediction alone; or if there are further outputs, the list of select items."""
     spoken = dialect_named(dialect)
     source = literals.table_name(spoken, table)
     outputs.refuse_clashes(model.column_types, ignore_case=not spoken.folds_case)
-    columns = own_columns(spoken, model.predictor.router.features, model.file_defaults)
+    columns = own_columns(spoken, model.used_features, model.file_defaults)
     labels = [literals.literal(spoken, label) for label in model.classes]
     expressions = output_expressions(model, outputs, spoken, columns, labels, comments=not model.is_forest)
     if labels:
@@ -43,7 +39,12 @@ def export_sql(model: Model, table: str, dialect: str, outputs: Outputs, express
 
 
 def output_expressions(
-    model: Model, outputs: Outputs, dialect: Dialect, columns: Columns, labels: Sequence[str], comments: bool
+    model: FittedModel,
+    outputs: Outputs,
+    dialect: Dialect,
+    columns: Columns,
+    labels: Sequence[str],
+    comments: bool,
 ) -> list[str]:
     """An expression for each of `outputs.names`. The prediction is one of `labels`, or else a double."""
     if outputs.refuses_unseen:
@@ -84,7 +85,7 @@ def output_expressions(
         )
     expressions = [prediction, *map(score, range(len(outputs.probabilities)))]
     if outputs.explanation:
-        tree = cast("TreeModel", model)
+        tree = cast("FittedTree", model)
         nodes = range(len(tree.nodes))
         expressions.append(writers[0].case([str(node) for node in nodes]))
         expressions.append(writers[0].case([rule_expression(tree, node, dialect, columns) for node in nodes]))
@@ -96,7 +97,7 @@ def output_expressions(
     return expressions
 
 
-def _refuse_if_too_large(model: Model, outputs: Outputs) -> None:
+def _refuse_if_too_large(model: FittedModel, outputs: Outputs) -> None:
     """Counted from the trees' sizes, before any text is written."""
     trees, n_classes = model.nodes_by_tree, len(model.classes)
     n_branches = sum(len(tree) - 1 + int(tree.code_count.sum()) // _VALUES_PER_BRANCH for tree in trees)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +15,8 @@ from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import to_python
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.conditions import show
-from id3sql.core.model.nodes import MEAN
+from id3sql.core.model.fitted import FittedTree
+from id3sql.core.model.nodes import LEAF, MEAN
 from id3sql.core.model.split_params import split_params
 from id3sql.core.sql import literals
 from id3sql.core.sql.dialects import Cte, Dialect, Statement, dialect_named, double
@@ -26,21 +26,18 @@ from id3sql.queries.score import score_ctes
 from id3sql.queries.score_spec import ScoreSpec
 from id3sql.queries.step import counts_cte
 
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
-
 # The score CTEs have columns of their own with these endings, such as n_rows and n_values.
 _TAKEN_ENDINGS = ("rows", "values", "large", "total", "squares", "lowest", "highest")
 _INFINITY = "CAST('inf' AS DOUBLE)"
 
 
-def gain_query(model: TreeModel, node_id: int, table: str, dialect: str) -> str:
+def gain_query(model: FittedTree, node_id: int, table: str, dialect: str) -> str:
     spec = replace(scoring_for(model, dialect), parent_splits=[model.nodes.parent_split(node_id)])
     body = Statement(gain_ctes(model, spec, node_id, table), gain_table(model, spec)).text
     return literals.finished(f"{_heading(model, spec, node_id)}\n{body}")
 
 
-def scoring_for(model: TreeModel, dialect: str) -> ScoreSpec:
+def scoring_for(model: FittedTree, dialect: str) -> ScoreSpec:
     spoken = dialect_named(dialect)
     if not spoken.melt:
         raise Id3SqlError(
@@ -64,7 +61,7 @@ def scoring_for(model: TreeModel, dialect: str) -> ScoreSpec:
     )
 
 
-def gain_ctes(model: TreeModel, spec: ScoreSpec, node_id: int, table: str) -> list[Cte]:
+def gain_ctes(model: FittedTree, spec: ScoreSpec, node_id: int, table: str) -> list[Cte]:
     """Ends in `ranked`, where the `chosen` row of each feature has its gain and its `index_in_tie`."""
     weighted = bool(model.options.weight or model.options.frequency)
     counts = counts_cte(["label", "feature", "priority", "value"], "melted", not model.classes, weighted)
@@ -84,7 +81,7 @@ def gain_ctes(model: TreeModel, spec: ScoreSpec, node_id: int, table: str) -> li
     return ctes
 
 
-def gain_table(model: TreeModel, spec: ScoreSpec) -> str:
+def gain_table(model: FittedTree, spec: ScoreSpec) -> str:
     """The last SELECT: a row for each feature, the winner first."""
     impurity = spec.impurity
     columns = ["feature", *([f"{_split(model, spec)} AS split"] if spec.has_cuts else []), impurity]
@@ -98,18 +95,17 @@ def gain_table(model: TreeModel, spec: ScoreSpec) -> str:
     return f"SELECT {select}\nFROM {source}\nWHERE chosen\nORDER BY {order}"
 
 
-def _heading(model: TreeModel, spec: ScoreSpec, node_id: int) -> str:
-    node = model.node(node_id)
-    outcome = (
-        "It is a leaf." if node.is_leaf else f"It splits on {node.feature}, with a gain of {node.gain:.4g}."
-    )
+def _heading(model: FittedTree, spec: ScoreSpec, node_id: int) -> str:
+    feature, gain = model.nodes.feature[node_id], model.nodes.gain[node_id]
+    outcome = f"It splits on {model.features[feature].name}, with a gain of {gain:.4g}."
+    outcome = "It is a leaf." if feature == LEAF else outcome
     lines = [f"The gain of each feature at node {node_id} ({model.rule(node_id)}), best first.", outcome]
     if spec.has_cuts and not all(feature.categorical for feature in spec.features):
         lines.append("`split` ends at the last value or bin on the left; the tree cuts in the gap after it.")
     return "\n".join(map(literals.comment, [*lines, *class_legend(model, spec)]))
 
 
-def class_legend(model: TreeModel, spec: ScoreSpec) -> list[str]:
+def class_legend(model: FittedTree, spec: ScoreSpec) -> list[str]:
     """What the count columns mean, unless their names say so."""
     pairs = zip(spec.class_names, map(show, model.classes), strict=True)
     return [f"n_{ending} counts {model.label.name} = {shown}" for ending, shown in pairs if ending != shown]
@@ -159,7 +155,7 @@ def _edges(spec: ScoreSpec, columns: Columns, table: str) -> list[Cte]:
     return [Cte("id3sql_bins", comment, select, source)] if select else []
 
 
-def _melted(model: TreeModel, spec: ScoreSpec, columns: Columns, node_id: int, table: str) -> Cte:
+def _melted(model: FittedTree, spec: ScoreSpec, columns: Columns, node_id: int, table: str) -> Cte:
     dialect, label, binned = spec.dialect, columns[model.label.name], _binned(spec)
     tests = [label.present().sql, *path_predicates(model, node_id, columns)]
     select = [f"{label.value} AS label"]
@@ -216,7 +212,7 @@ def _value(column: SqlColumn, feature: Feature, edges: str | None) -> str:
     return f"CASE WHEN {column.present().sql} THEN {as_text} END" if needs_test else as_text
 
 
-def _split(model: TreeModel, spec: ScoreSpec) -> str:
+def _split(model: FittedTree, spec: ScoreSpec) -> str:
     """The test that leads to the left branch of each feature's best split."""
     arms = ["WHEN gain IS NULL THEN NULL"]
     categories = spec.among(lambda feature: feature.categorical)

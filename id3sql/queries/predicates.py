@@ -7,16 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from id3sql.core.data.bins import Feature
 from id3sql.core.model.conditions import Condition, condition_into
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.sql.dialects import Dialect
 from id3sql.core.sql.literals import literal
-
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ def branch_conditions(features: Sequence[Feature], tree: Nodes, split: int) -> l
     return [condition_into(features, tree, split, child) for child in tree.children(split)]
 
 
-def path_predicates(model: TreeModel, node: int, columns: Columns) -> list[str]:
+def path_predicates(model: FittedTree, node: int, columns: Columns) -> list[str]:
     """The tests from the root down to a node, to be joined by AND."""
     tests, path, tree = [], model.path(node), model.nodes
     for split, child in zip(path, path[1:], strict=False):

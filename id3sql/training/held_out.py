@@ -10,7 +10,7 @@ from id3sql.backends.binned.backend import TrainingTable
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.sampling import Sample, even_bounds, salt_for
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.metrics import Evaluation, MetricAccumulator, merge_accumulators
+from id3sql.core.model.metrics import MetricAccumulator, Scores, merge_accumulators
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import DEFAULT_HOLDOUT, Options
 from id3sql.kernel.predictor import Predictor
@@ -60,15 +60,13 @@ def accumulator_tests(
     )
 
 
-def held_out_evaluation(accumulators: list[MetricAccumulator], classes: Sequence[Any]) -> Evaluation:
+def held_out_evaluation(accumulators: list[MetricAccumulator], classes: Sequence[Any]) -> Scores:
     if not any(accumulator.n_rows for accumulator in accumulators):
         raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
     if len(accumulators) == 1:
-        return accumulators[0].evaluation(classes, "holdout")
+        return accumulators[0].scores(classes, "holdout")
     scores = [accumulator.score for accumulator in accumulators if accumulator.n_rows]
-    return functools.reduce(MetricAccumulator.merge, accumulators).evaluation(
-        classes, "cross-validation", scores
-    )
+    return functools.reduce(MetricAccumulator.merge, accumulators).scores(classes, "cross-validation", scores)
 
 
 def _accumulator(
@@ -82,5 +80,5 @@ def _accumulator(
     ]
     for block in blocks:
         for predictor, (sample, accumulator) in zip(predictors, pairs, strict=True):
-            predictor.accumulator(block.take(sample.test_rows(block)), accumulator)
+            predictor.accumulate(block.take(sample.test_rows(block)), accumulator)
     yield accumulators

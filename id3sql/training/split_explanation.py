@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from id3sql.api.fit import open_training_table
-from id3sql.api.tree import TreeModel
 from id3sql.backends.binned.backend import TrainingTable
 from id3sql.backends.binned.counting import LevelResult, run_statement
 from id3sql.backends.level import GrowerConfig, Level, OpenNodes
@@ -18,6 +17,7 @@ from id3sql.core.data.bin_mapper import BinMapper
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.sampling import Sample
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, MEAN, ROWS, VARIANCE
 from id3sql.core.sql.dialects import Cte, Statement
 from id3sql.kernel.builder import N_FIELDS, PARENT_FEATURE, PARENT_SHARE, SHARE_STEP
@@ -27,7 +27,7 @@ from id3sql.training.learning import grower_config
 
 
 def retrace(
-    model: TreeModel, data: Any, indices: Sequence[int]
+    model: FittedTree, data: Any, indices: Sequence[int]
 ) -> tuple[dict[int, LevelResult], list[Feature]]:
     """By node, the step's row for each value of each feature in each layout; queries/score.py has the terms.
 
@@ -54,7 +54,7 @@ def retrace(
 
 
 def _level(
-    table: TrainingTable, config: GrowerConfig, model: TreeModel, indices: np.ndarray
+    table: TrainingTable, config: GrowerConfig, model: FittedTree, indices: np.ndarray
 ) -> dict[int, LevelResult]:
     # Ids are breadth first, so cutting the tree off at the first open node keeps them.
     above = model.nodes.subtree(splits=np.arange(len(model.nodes)) < indices[0])
@@ -95,7 +95,7 @@ def _statement(spec: ScoreSpec, melt: list[Cte]) -> Statement:
     return Statement(winner_ctes(spec, melt), f"SELECT {', '.join(columns)}\nFROM winners")
 
 
-def _models_coding(model: TreeModel, mapper: BinMapper) -> BinMapper:
+def _models_coding(model: FittedTree, mapper: BinMapper) -> BinMapper:
     """Encode by the model's own bins and column order, since this table may list its columns differently."""
     if mapper.n_rows != model.summary.n_rows:
         raise _other_table(f"it has {mapper.n_rows:,} labelled rows, not {model.summary.n_rows:,}")
@@ -119,7 +119,7 @@ def _same_values(known: Feature, found: Feature) -> bool:
     return known.categorical or not known.exact or np.array_equal(known.edges, found.edges)
 
 
-def _check_node(model: TreeModel, index: int, result: LevelResult) -> None:
+def _check_node(model: FittedTree, index: int, result: LevelResult) -> None:
     nodes, stats = model.nodes, model.nodes.stats[index]
     if len(result["node"]) == 0:
         raise _other_table(f"no row reaches node {index}")

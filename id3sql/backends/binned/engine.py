@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from id3sql.core.data.columns import Column
 from id3sql.core.sql.dialects import Dialect, Statement
+from id3sql.core.sql.query_log import Query
 
 # Up to this size, SQL alone grows a tree sooner than a compiler would start.
 SMALL_CELLS = 110_000
@@ -20,15 +21,6 @@ SMALL_CELLS = 110_000
 Step = Callable[[Iterable[Any]], Iterable[Any]]
 # Builds a statement, given the dialect, the name of the table to read and the partitions worth having.
 Build = Callable[[Dialect, str, int], Statement]
-
-
-@dataclass(frozen=True)
-class Query:
-    """A statement that a fit ran."""
-
-    sql: str
-    purpose: str
-    seconds: float | None  # None in a model that was loaded.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from id3sql.core.data.hashing import hash_codes, scramble
 from id3sql.core.data.sampling import Sample
 from id3sql.core.model.metrics import MetricAccumulator, merge_accumulators
 from id3sql.core.model.nodes import LEAF
-from id3sql.kernel.predictor import Predictor, decide
+from id3sql.core.model.outputs import decide
+from id3sql.kernel.predictor import Predictor
 
 _DONORS = 4096
 
@@ -54,7 +55,7 @@ def permutation_importances(
     rises = np.zeros(len(table.mapper.features))
     if accumulators[0].n_rows:
         unshuffled, *losses = (
-            each.evaluation(table.mapper.label.values, "").loss(scoring) for each in accumulators
+            each.scores(table.mapper.label.values, "").loss(scoring) for each in accumulators
         )
         rises[used] = np.nan_to_num(np.array(losses) - unshuffled)
     return rises

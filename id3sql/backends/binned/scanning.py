@@ -66,7 +66,7 @@ def labelled_rows(
 def accumulator_rows(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[list[MetricAccumulator]]:
     accumulator = MetricAccumulator(len(predictor.class_weights))
     for rows, unseen_labels, n_unlabelled in blocks:
-        predictor.accumulator(rows, accumulator, unseen_labels)
+        predictor.accumulate(rows, accumulator, unseen_labels)
         accumulator.n_left_out += n_unlabelled
     yield [accumulator]
 

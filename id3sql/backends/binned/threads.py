@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,12 @@ import pyarrow as pa
 
 from id3sql.backends.binned.engine import Blocks, Build, Engine, run_steps
 from id3sql.core.data.columns import Column
+from id3sql.core.data.conversion import batch_cells
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.machine import connect_duckdb, default_memory_limit
 from id3sql.core.sql.dialects import DUCKDB
-from id3sql.io.sources import LocalSource, batch_cells
+from id3sql.io.database.duckdb_source import run_on_duckdb
+from id3sql.io.sources import LocalSource
 
 _LEAST_FOR_DUCKDB = 256 * 2**20
 
@@ -135,24 +137,12 @@ class ThreadEngine(Engine):
         self._database.register("open_rows", _Stream(pa.RecordBatchReader.from_batches(schema, produce())))
         with self.logged(sql, purpose):
             try:
-                result = self._execute(sql)
+                result = run_on_duckdb(self._database, sql)
             except duckdb.OutOfMemoryException as error:
                 raise Id3SqlError("The counts of one level exceed memory_limit. Raise it.") from error
         if failures:
             raise failures[0]
         return result
-
-    def _execute(self, sql: str) -> pa.Table:
-        """On another thread, since the thread that runs a statement may not see Ctrl-C until it ends."""
-        with ThreadPoolExecutor(1) as pool:
-            # pa.table would import pandas.
-            running = pool.submit(lambda: self._database.sql(sql).to_arrow_table())
-            try:
-                return running.result()
-            finally:
-                while not running.done():  # An interrupt is lost if the statement has not started.
-                    self._database.interrupt()
-                    wait([running], timeout=0.05)
 
     @functools.cached_property
     def _database(self) -> Any:

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyspark.sql import functions as F
 
 from id3sql.backends.binned.spark.prediction import labels_array
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import require_columns
+from id3sql.core.model.fitted import FittedModel, FittedTree
+from id3sql.core.model.outputs import Outputs
 from id3sql.core.sql.dialects import SPARK
 from id3sql.io.spark.conversion import respelt
 from id3sql.io.spark.source import SparkSource
-from id3sql.kernel.batch_predictor import Outputs
 from id3sql.queries.export import output_expressions
 from id3sql.queries.predicates import Columns, SqlColumn, path_predicates
-
-if TYPE_CHECKING:
-    from id3sql.api.model import Model
-    from id3sql.api.tree import TreeModel
 
 _TIME_TYPES = {"date": "DATE", "timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIMESTAMP_LTZ"}
 
 
-def predict_by_case(model: Model, source: SparkSource, outputs: Outputs) -> Any:
-    aliased, aliases, columns = _aliased(source, model.predictor.router.features)
+def predict_by_case(model: FittedModel, source: SparkSource, outputs: Outputs) -> Any:
+    aliased, aliases, columns = _aliased(source, model.used_features)
     indices = [str(index) for index in range(len(model.classes))]
     added = [
         F.expr(each) for each in output_expressions(model, outputs, SPARK, columns, indices, comments=False)
@@ -36,7 +33,7 @@ def predict_by_case(model: Model, source: SparkSource, outputs: Outputs) -> Any:
     return aliased.select("*", *named).drop(*aliases)
 
 
-def filter_on_spark(model: TreeModel, node: int, data: Any) -> Any:
+def filter_on_spark(model: FittedTree, node: int, data: Any) -> Any:
     source = SparkSource(data)
     tested = [model.features[index] for index in dict.fromkeys(model.nodes.feature[model.path(node)[:-1]])]
     require_columns([feature.name for feature in tested], source.names, "which the path to the node tests")

@@ -6,16 +6,16 @@ spellings.py then matches text to the model's categories. io/spark/conversion.py
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from id3sql.core.data.columns import NUMBER_TYPES, TIME_TYPES, Column, column_type, to_numpy
+from id3sql.core.data.columns import NUMBER_TYPES, TIME_TYPES, Cells, Column, column_type, to_cells, to_numpy
 from id3sql.core.data.spellings import is_gap_word
-from id3sql.core.data.strings import matches
+from id3sql.core.data.strings import FALSE_WORDS, TRUE_WORDS, matches
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.cells import FALSE_WORDS, TRUE_WORDS
 
 # These patterns have no backslash, so that they are the same in any SQL string.
 NUMBER = "[+-]?(?:(?:[0-9]+[.]?[0-9]*|[.][0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
@@ -94,6 +94,11 @@ def as_fitted(array: pa.Array | pa.ChunkedArray, column: Column) -> pa.Array | p
     if column.type == "text" and not distinct.null_count:
         return pa.DictionaryArray.from_arrays(encoded.indices, distinct)
     return (distinct if column.type == "text" else _from_text(distinct, column)).take(encoded.indices)
+
+
+def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> list[Cells]:
+    """The cells of `columns`, in the types that a model knows them by."""
+    return [to_cells(as_fitted(batch.column(column.name), column), column) for column in columns]
 
 
 def _changed(column: Column, how: str) -> str:

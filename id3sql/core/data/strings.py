@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+TRUE_WORDS = "true|t|yes|y|1|1\\.0"
+FALSE_WORDS = "false|f|no|n|0|0\\.0"
 NO_TEXT = pa.nulls(1, pa.string())[0]
 
 

@@ -7,17 +7,15 @@ seen, the rule says so in place of the test that the row did not pass.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from id3sql.core.data.columns import to_arrow
 from id3sql.core.model.conditions import Condition, clause_words, merged
+from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF
-
-if TYPE_CHECKING:
-    from id3sql.api.tree import TreeModel
 
 _MET, _UNSEEN_VALUE, _UNSEEN_GAP = range(3)
 
@@ -31,7 +29,7 @@ class Clause(NamedTuple):
     if_unseen_gap: str
 
 
-def clauses_of(tree: TreeModel, node: int) -> list[Clause]:
+def clauses_of(tree: FittedTree, node: int) -> list[Clause]:
     """For the rows that stop at a node. They stop at a split only if no branch takes them."""
     conditions = merged(tree.conditions(node))
     index = tree.nodes.feature[node]
@@ -60,12 +58,12 @@ def _unseen_words(name: str, outcome: str = "") -> tuple[str, str]:
     )
 
 
-def rules_by_row(tree: TreeModel, codes: np.ndarray, stops: np.ndarray, met_unseen: np.ndarray) -> pa.Array:
+def rules_by_row(tree: FittedTree, codes: np.ndarray, stops: np.ndarray, met_unseen: np.ndarray) -> pa.Array:
     """Dictionary-encoded, since rules may be long. `codes` are those that the predictor's router walked."""
     reached = to_arrow(np.where(met_unseen, -1, stops).astype(np.int32)).dictionary_encode()
     rules = [tree.rule(node) if node >= 0 else "" for node in reached.dictionary.to_pylist()]
     indices = np.array(reached.indices, np.int32)
-    columns = {feature.name: index for index, feature in enumerate(tree.predictor.router.features)}
+    columns = {feature.name: index for index, feature in enumerate(tree.used_features)}
     rows = np.flatnonzero(met_unseen)
     rows = rows[np.argsort(stops[rows])]
     nodes, starts = np.unique(stops[rows], return_index=True)
@@ -86,7 +84,7 @@ def rules_by_row(tree: TreeModel, codes: np.ndarray, stops: np.ndarray, met_unse
 
 
 def _wordings(
-    tree: TreeModel, node: int, clauses: list[Clause], codes: np.ndarray, columns: Mapping[str, int]
+    tree: FittedTree, node: int, clauses: list[Clause], codes: np.ndarray, columns: Mapping[str, int]
 ) -> np.ndarray:
     """For each row at a node and each clause: _MET, _UNSEEN_VALUE or _UNSEEN_GAP."""
     last_child = {

@@ -1,4 +1,4 @@
-"""Scores of predictions. Each partition keeps a tally, and only the tallies are brought together."""
+"""Scores of predictions. Each partition accumulates sums, and only those are brought together."""
 
 from __future__ import annotations
 
@@ -36,7 +36,6 @@ class MetricAccumulator:
         self.ranks: list[tuple[np.ndarray, np.ndarray]] = []
         self.unseen: Counter[str] = Counter()
         self.n_rows = self.n_left_out = 0
-        self.stop_sum = 0.0  # Of a single tree; see `stop_sum`.
 
     def add(
         self,
@@ -83,7 +82,6 @@ class MetricAccumulator:
         self.sums += other.sums + [0, 0, 0, weight * shift, (2 * total + weight * shift) * shift]
         self.unseen += other.unseen
         self.n_rows += other.n_rows
-        self.stop_sum += other.stop_sum
         self.n_left_out += other.n_left_out
         for label, row in other.unseen_labels.items():
             self.unseen_labels[label] = self.unseen_labels.get(label, 0) + row
@@ -102,7 +100,7 @@ class MetricAccumulator:
         spread = squares - total**2 / weight
         return 1 - squared / spread if spread > 1e-12 * squares else float(squared == 0)
 
-    def evaluation(self, classes: Sequence[Any], scope: str, fold_scores: Sequence[float] = ()) -> Evaluation:
+    def scores(self, classes: Sequence[Any], scope: str, fold_scores: Sequence[float] = ()) -> Scores:
         weight, first, squared, total, squares = self.sums.tolist()
         shared: dict[str, Any] = {
             "scope": scope,
@@ -113,7 +111,7 @@ class MetricAccumulator:
         }
         if not self.n_classes:
             deviation = math.sqrt(max(squares / weight - (total / weight) ** 2, 0))
-            return Evaluation(
+            return Scores(
                 **shared,
                 baseline=deviation,
                 rmse=math.sqrt(squared / weight),
@@ -125,7 +123,7 @@ class MetricAccumulator:
         areas = [
             area for weights in self._weights_by_rank() if (area := _area_under_curve(weights)) is not None
         ]
-        return Evaluation(
+        return Scores(
             **shared,
             baseline=float(matrix.sum(axis=1).max()) / weight,
             accuracy=self.score,
@@ -162,12 +160,6 @@ class MetricAccumulator:
         return np.split(weights[order], np.flatnonzero(np.diff(keys[order] >> 32)) + 1)
 
 
-def stop_sum(stops: np.ndarray, weight: np.ndarray | None) -> float:
-    """A checksum of the nodes where rows stop, which their order does not change."""
-    marks = np.log(stops + np.pi)
-    return float((marks if weight is None else marks * weight).sum())
-
-
 def merge_accumulators(partitions: Iterable[list[MetricAccumulator]]) -> list[MetricAccumulator]:
     return functools.reduce(
         lambda first, second: list(map(MetricAccumulator.merge, first, second)), partitions
@@ -182,10 +174,10 @@ def _area_under_curve(weights: np.ndarray) -> float | None:
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Scores:
     """How well a model predicts some rows. The measures of the other task are None.
 
-    `scope` says which rows: "given", "training", "holdout", "cross-validation" or "out-of-bag".
+    `scope` says which rows: "given", "holdout", "cross-validation" or "out-of-bag".
     `baseline` is the accuracy of always giving their most frequent class, or the RMSE of giving their mean.
     `n_left_out` counts the rows without a label; out of the bag, those that were in every bag.
     `unseen` has, by column, the share of rows that met a value there which the model had not seen.
@@ -251,16 +243,6 @@ class Evaluation:
             for name in ("precision", "recall"):
                 figures[name] = {str(label): rate for label, rate in getattr(self, name).items()}
         return figures
-
-    def __repr__(self) -> str:
-        from id3sql.display.evaluation import evaluation_text
-
-        return evaluation_text(self)
-
-    def _repr_html_(self) -> str:
-        from id3sql.display.evaluation import evaluation_html
-
-        return evaluation_html(self)
 
     def _hit_rates(self, axis: int) -> dict[Any, float | None]:
         totals = np.array(self.matrix).sum(axis=axis).tolist() if self.labels else []

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from id3sql.core.data.file_options import Spelling
-from id3sql.core.data.strings import NO_TEXT, matches, texts
+from id3sql.core.data.strings import NO_TEXT, TRUE_WORDS, matches, texts
 from id3sql.io.files.amounts import without_unit
 from id3sql.io.files.dates import iso_timestamps
 
@@ -21,8 +21,7 @@ TIMESTAMP_TYPES = {
     "timestamp": pa.timestamp("us"),
     "timestamptz": pa.timestamp("us", "UTC"),
 }
-TRUE_WORDS = "true|t|yes|y|1|1\\.0"
-FALSE_WORDS = "false|f|no|n|0|0\\.0"
+
 GROUP_MARKS = " \u00a0\u202f'’"
 
 _PROBE_CELLS = 64

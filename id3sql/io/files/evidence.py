@@ -7,13 +7,11 @@ import pyarrow.compute as pc
 
 from id3sql.core.data.columns import NUMBER_TYPES
 from id3sql.core.data.file_options import Spelling
-from id3sql.core.data.strings import matches
+from id3sql.core.data.strings import FALSE_WORDS, TRUE_WORDS, matches
 from id3sql.io.files.amounts import PERCENT
 from id3sql.io.files.cells import (
-    FALSE_WORDS,
     GROUP_MARKS,
     TIMESTAMP_TYPES,
-    TRUE_WORDS,
     bare_numbers,
     cleaned,
     plain_numbers,

@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 from id3sql.core.data import conversion
 from id3sql.core.data.columns import NUMBER_TYPES, TIME_TYPES, Column
 from id3sql.core.data.spellings import GAP_WORDS, IN_DOUBT, INTERVAL, PRINTED_NUMBER, TRUTH, Spellings
-from id3sql.core.data.strings import matches
+from id3sql.core.data.strings import FALSE_WORDS, TRUE_WORDS, matches
 from id3sql.core.sql import literals
 from id3sql.core.sql.dialects import SPARK
-from id3sql.io.files.cells import FALSE_WORDS, TRUE_WORDS
 
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 

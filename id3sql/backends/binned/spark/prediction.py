@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import uuid
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -15,16 +15,14 @@ from pyspark.sql.pandas.types import from_arrow_type
 from id3sql.backends.binned.spark.code_distribution import distribute
 from id3sql.backends.binned.spark.prediction_udf import score_arrow, score_pandas
 from id3sql.backends.binned.spark.row_encoding import RowEncoding
+from id3sql.core.model.fitted import FittedModel
 from id3sql.io.spark.source import SparkSource, schema_text
-from id3sql.kernel.batch_predictor import BatchPredictor, Outputs
-
-if TYPE_CHECKING:
-    from id3sql.api.model import Model
+from id3sql.kernel.batch_predictor import BatchPredictor
 
 
-def predict_on_spark(model: Model, frame: Any, outputs: Outputs, method: str) -> Any:
+def predict_on_spark(frame: Any, model: FittedModel, batch_predictor: BatchPredictor, method: str) -> Any:
     source = SparkSource(frame)
-    batch_predictor = BatchPredictor(model, outputs, source.names)
+    outputs = batch_predictor.outputs
     outputs.refuse_clashes(source.names, ignore_case=True)
     columns = [source.read_as(column) for column in batch_predictor.columns]
     if method == "sql":

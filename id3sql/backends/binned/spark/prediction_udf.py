@@ -20,6 +20,7 @@ def score_arrow(
     once = (arguments[: len(arguments) // 2] for arguments in batches)  # See predict.py.
     for group in in_groups(once, lambda arrays: len(arrays[0]), most):
         arrays = batch_predictor.arrays(encoding.unpack(group), sum(len(given[0]) for given in group))
+        batch_predictor.unseen.warn_if_most()  # In the executor's log: the driver never sees the rows.
         scored, start = pa.StructArray.from_arrays(arrays, [f"x{index}" for index in range(len(arrays))]), 0
         for given in group:
             yield scored.slice(start, len(given[0]))

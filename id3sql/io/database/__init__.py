@@ -1,0 +1,1 @@
+"""Tables in DuckDB, PostgreSQL, SQLite and SQL warehouses."""
