@@ -47,6 +47,16 @@ def finished(sql: str) -> str:
     return sql.replace(_BREAK_IN_NAME, "\n")
 
 
+def verbatim(sql: str) -> str:
+    """Hides line breaks until `finished`, so that indenting a statement leaves this text alone."""
+    return sql.replace("\n", _BREAK_IN_NAME)
+
+
+def is_plain(name: str) -> bool:
+    """Whether a name needs no quotes."""
+    return bool(_PLAIN.fullmatch(name)) and name.lower() not in _RESERVED
+
+
 def is_substituted(dialect: Dialect, name: str) -> bool:
     """Whether the engine would take part of a name for a variable, even in quotes."""
     return dialect.substitutes and "${" in name
@@ -58,7 +68,7 @@ def column_name(dialect: Dialect, name: str) -> str:
 
 def alias(dialect: Dialect, name: str) -> str:
     keeps_case = not dialect.folds_case or name == name.lower()
-    return name if _is_plain(name) and keeps_case else _quoted(dialect, name)
+    return name if is_plain(name) and keeps_case else _quoted(dialect, name)
 
 
 def table_name(dialect: Dialect, table: str) -> str:
@@ -69,7 +79,7 @@ def table_name(dialect: Dialect, table: str) -> str:
     parts = []
     for in_quotes, in_backticks, bare in (match.groups("") for match in matches):
         name = in_quotes.replace('""', '"') or in_backticks.replace("``", "`") or bare
-        parts.append(bare if _is_plain(bare) else _quoted(dialect, name))
+        parts.append(bare if is_plain(bare) else _quoted(dialect, name))
     return _reference(dialect, ".".join(parts))
 
 
@@ -140,13 +150,9 @@ def _time(dialect: Dialect, value: datetime.date) -> str:
     return dialect.time_literals.get(kind, _TIME_LITERALS[kind]).format(f"'{written}'")
 
 
-def _is_plain(name: str) -> bool:
-    return bool(_PLAIN.fullmatch(name)) and name.lower() not in _RESERVED
-
-
 def _quoted(dialect: Dialect, name: str) -> str:
     quote = dialect.quote
-    return quote + name.replace(quote, 2 * quote).replace("\n", _BREAK_IN_NAME) + quote
+    return quote + verbatim(name.replace(quote, 2 * quote)) + quote
 
 
 def _reference(dialect: Dialect, quoted: str) -> str:
