@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
+import pyarrow.compute as pc
 
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.limits import MAX_SQL_BRANCHES
@@ -24,18 +25,24 @@ _LARGE_FROM_TESTS = 45  # In all the new columns together. A test is up to 150 b
 
 def export_sql(model: FittedModel, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
     """With `expression`, the prediction alone; or if there are further outputs, the list of select items."""
-    spoken = dialect_named(dialect)
-    source = literals.table_name(spoken, table)
-    outputs.refuse_clashes(model.column_types, ignore_case=not spoken.folds_case)
-    columns = own_columns(spoken, model.used_features, model.file_defaults)
-    labels = [literals.literal(spoken, label) for label in model.classes]
-    expressions = output_expressions(model, outputs, spoken, columns, labels, comments=not model.is_forest)
+    target = dialect_named(dialect)
+    source = target.from_table.format(literals.table_name(target, table))
+    outputs.refuse_clashes(model.column_types, ignore_case=not target.folds_case)
+    names = _output_names(target, [each.name for each in model.features], outputs.names)
+    columns = own_columns(target, model.used_features, model.file_defaults)
+    labels = [literals.literal(target, label) for label in model.classes]
+    expressions = output_expressions(model, outputs, target, columns, labels, comments=not model.is_forest)
     if labels:
-        expressions[0] = literals.cast_number(spoken, expressions[0], model.label_type)
-    if expression and len(expressions) == 1:
-        return literals.finished(expressions[0])
-    items = _select_items(spoken, expressions, outputs.names)
-    return literals.finished(items if expression else f"SELECT *,\n{_indented(items)}\nFROM {source}")
+        expressions[0] = literals.cast_number(target, expressions[0], model.label_type)
+    sql = expressions[0] if expression and len(names) == 1 else _select_items(target, expressions, names)
+    sql = sql if expression else f"SELECT *,\n{_indented(sql)}\nFROM {source}"
+    if target.max_query_length and len(sql) > target.max_query_length:
+        raise Id3SqlError(
+            f"As SQL this model has {len(sql):,} characters, and {dialect} takes at most "
+            f"{target.max_query_length:,}. Ask for the prediction alone, or fit with a lower max_leaves or "
+            "fewer trees."
+        )
+    return literals.finished(sql)
 
 
 def output_expressions(
@@ -97,6 +104,22 @@ def output_expressions(
     return expressions
 
 
+def _output_names(dialect: Dialect, features: list[str], names: list[str]) -> list[str]:
+    """With _ for each character that the dialect forbids. No two columns may end up with one name."""
+    allowed = names
+    if dialect.not_in_alias:
+        allowed = pc.replace_substring_regex(names, dialect.not_in_alias, "_").to_pylist()
+    seen: dict[str, str] = {}
+    for name, written in zip(features + names, features + allowed, strict=True):
+        key = written.casefold() if dialect.not_in_alias else literals.column_name(dialect, written)
+        if seen.setdefault(key, name) != name:
+            raise Id3SqlError(
+                f"In {dialect.name}, {seen[key]!r} and {name!r} would be the same column. "
+                "Rename one of these columns or classes."
+            )
+    return allowed
+
+
 def _refuse_if_too_large(model: FittedModel, outputs: Outputs) -> None:
     """Counted from the trees' sizes, before any text is written."""
     trees, n_classes = model.nodes_by_tree, len(model.classes)
@@ -129,15 +152,14 @@ def _vote(dialect: Dialect, labels: Sequence[str], scores: list[str], class_weig
         score if weight == 1 else f"{score} * {literals.number(dialect, weight)}"
         for score, weight in zip(scores, class_weights.tolist(), strict=True)
     ]
-    rows = (
-        f"({index}, {label}, {score})"
+    tie = double(CLASS_TIE)
+    classes = [
+        {"index": index, "label": label, "score": score, "tie": tie}
         for index, (label, score) in enumerate(zip(labels, class_weighted, strict=True))
-    )
+    ]
+    lists = (_indented(",\n".join(map(item.format_map, classes))) for item in dialect.class_lists)
     return dialect.first_best.format(
-        labels=", ".join(labels),
-        scores=_indented(",\n".join(class_weighted)),
-        rows=_indented(",\n".join(rows)),
-        tie=double(CLASS_TIE),
+        *lists, labels=", ".join(labels), scores=_indented(",\n".join(class_weighted)), tie=tie
     )
 
 

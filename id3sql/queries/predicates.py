@@ -1,6 +1,6 @@
 """The tests on a tree's edges as SQL. Each is true for exactly the rows that take its branch.
 
-For the others it is false or NULL, so none may be negated. NaN sorts above every number in all engines.
+For the others it is false or NULL, so none may be negated.
 """
 
 from __future__ import annotations
@@ -91,9 +91,10 @@ class SqlColumn:
         return f"{cell} {for_one} {listed}" if len(values) == 1 else f"{cell} {for_many} ({listed})"
 
     def _or_missing_if(self, takes_missing: bool, test: str) -> Predicate:
-        """For a test that NaN passes and NULL does not."""
+        """For a test that NULL fails, and that NaN passes where it sorts above every number."""
         if takes_missing:
-            return _any([test, f"{self.reference} IS NULL"])
+            is_null = f"{self.reference} IS NULL"
+            return _any([test, is_null if self.dialect.nan_is_largest else self.missing().sql])
         return Predicate(" AND NOT ".join([test, *self.is_nan]))
 
 

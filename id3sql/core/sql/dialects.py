@@ -20,13 +20,17 @@ class Dialect:
     # Names and values, for literals.py.
     quote: str = '"'
     folds_case: bool = False  # Whether a name without quotes is read as lower case.
+    upper_case: bool = False  # Whether a name that could be written without quotes is stored in upper case.
+    always_quotes: bool = False  # For a dialect whose reserved words literals.py does not list.
+    backslash_escapes: bool = False  # Whether names and strings are escaped as in C, not by doubling quotes.
     substitutes: bool = False  # Whether ${x} is replaced wherever it stands.
     # A pattern of the characters that a string spells by number, since quotes are not sure to keep them.
     spelt_by_number: str = r"[\x00-\x1f\x7f\x85\u2028\u2029]"
     character: str = "chr({0})"
     concatenation: tuple[str, str] = ("({0})", " || ")  # What goes around the pieces, and between them.
     booleans: tuple[str, str] = ("FALSE", "TRUE")
-    double_suffix: str = ""  # For a dialect in which 1e0 is not a double.
+    double_literal: str = ""  # For a dialect in which 1e0 is not a double.
+    decimal_literal: str = "{0}"
     infinity: str = "CAST('{0}Infinity' AS DOUBLE)"
     misreads_doubles: bool = False
     time_literals: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the standard's.
@@ -34,6 +38,7 @@ class Dialect:
     # Tests of a column, for predicates.py.
     nan_types: tuple[str, ...] = ("float",)
     is_nan: str = "isnan({0})"
+    nan_is_largest: bool = True  # Otherwise NaN > x is false, as in IEEE 754.
     comparable: Mapping[str, str] = field(default_factory=dict)  # By column type, if not the column itself.
     # A text column, and a value that it is compared with, such that no collation takes 'A' for 'a'.
     exact_column: str = "{0}"
@@ -43,10 +48,14 @@ class Dialect:
     first_best: str = (
         "(SELECT label FROM (\n"
         "  SELECT column1 AS place, column2 AS label, column3 AS score, max(column3) OVER () AS best\n"
-        "  FROM (VALUES\n{rows}\n  ) AS scores\n"
+        "  FROM (VALUES\n{0}\n  ) AS scores\n"
         ") AS ranked WHERE score >= best - {tie} ORDER BY place LIMIT 1)"
     )
+    class_lists: tuple[str, ...] = ("({index}, {label}, {score})",)  # An item of first_best's {0}, {1}, ...
     large_expression: str = "{expression}"
+    from_table: str = "{0}"
+    not_in_alias: str = ""  # An RE2 pattern of the characters that a new column's name may not have.
+    max_query_length: int | None = None
     # The gain query, for gain.py.
     melt: tuple[str, ...] = ()  # Select items: a row for each feature, with its `priority`, name and value.
     array: str = ""
@@ -119,7 +128,7 @@ POSTGRES = Dialect(
     folds_case=True,
     spelt_by_number=Dialect.spelt_by_number + r"|\\",  # An escape, if standard_conforming_strings is off.
     exact_value='{0} COLLATE "C"',  # An enum takes no collation, and a cast would trim a char(n).
-    double_suffix="::float8",
+    double_literal="{0}::float8",
     infinity="'{0}Infinity'::float8",
     type_names={"int8": "SMALLINT", "double": "DOUBLE PRECISION"},
     nan_types=("float", "decimal"),
@@ -143,7 +152,54 @@ SQLITE = Dialect(
     exact_column="{0} COLLATE BINARY",
     comparable={"date": "date({0})", "timestamp": _SQLITE_TIMESTAMP, "timestamptz": _SQLITE_TIMESTAMP},
 )
-DIALECTS = {dialect.name: dialect for dialect in (SPARK, DUCKDB, POSTGRES, SQLITE)}
+# These two are only exported to.
+SNOWFLAKE = Dialect(
+    "snowflake",
+    upper_case=True,
+    always_quotes=True,
+    spelt_by_number=POSTGRES.spelt_by_number,
+    double_literal="'{0}'::DOUBLE",  # Without quotes it could pass through a fixed-point NUMBER.
+    infinity="'{0}inf'::DOUBLE",
+    # What plain TIMESTAMP means depends on TIMESTAMP_TYPE_MAPPING.
+    time_literals={"timestamp": "{0}::TIMESTAMP_NTZ", "timestamptz": "{0}::TIMESTAMP_TZ"},
+    is_nan="{0} = 'NaN'::DOUBLE",
+    comparable=DUCKDB.comparable,
+    exact_column="COLLATE({0}, 'utf8')",
+    # A subquery over the row's scores is not supported, so a lambda names them. Arrays lose a label's type.
+    first_best=(
+        "DECODE(TRANSFORM(ARRAY_CONSTRUCT(ARRAY_CONSTRUCT(\n{scores}\n)), id3sql_scores -> DECODE(TRUE,\n"
+        "{0}\n))[0]::INT,\n{1}\n)"
+    ),
+    class_lists=(
+        "id3sql_scores[{index}]::DOUBLE >= ARRAY_MAX(id3sql_scores)::DOUBLE - {tie}, {index}",
+        "{index}, {label}",
+    ),
+)
+BIGQUERY = Dialect(
+    "bigquery",
+    quote="`",
+    always_quotes=True,
+    backslash_escapes=True,
+    decimal_literal="BIGNUMERIC '{0}'",
+    infinity="CAST('{0}inf' AS FLOAT64)",
+    time_literals={"timestamp": "DATETIME {0}", "timestamptz": "TIMESTAMP {0}"},
+    type_names=None,
+    is_nan="is_nan({0})",
+    nan_is_largest=False,
+    comparable={"decimal": "CAST(CAST({0} AS STRING) AS FLOAT64)"},
+    exact_column="COLLATE({0}, '')",
+    # A correlated subquery is supported if it reads only an array.
+    first_best=(
+        "(SELECT [{labels}][OFFSET(min(id3sql_index))] FROM (\n"
+        "  SELECT id3sql_index, id3sql_score >= max(id3sql_score) OVER () - {tie} AS is_best\n"
+        "  FROM UNNEST([\n{scores}\n  ]) AS id3sql_score WITH OFFSET AS id3sql_index\n"
+        ") WHERE is_best)"
+    ),
+    from_table="{0} AS id3sql_rows",  # Otherwise a column with the table's name would mean the whole row.
+    not_in_alias=r"[^\pL\pN\pM\p{Pc}\p{Pd}&%=+:'<>#| ]",
+    max_query_length=2**20,
+)
+DIALECTS = {dialect.name: dialect for dialect in (SPARK, DUCKDB, POSTGRES, SQLITE, SNOWFLAKE, BIGQUERY)}
 
 
 def dialect_named(name: str) -> Dialect:

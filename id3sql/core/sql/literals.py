@@ -63,12 +63,12 @@ def is_substituted(dialect: Dialect, name: str) -> bool:
 
 
 def column_name(dialect: Dialect, name: str) -> str:
-    return _reference(dialect, _quoted(dialect, name))
+    return _reference(dialect, _quoted(dialect, _stored_case(dialect, name)))
 
 
 def alias(dialect: Dialect, name: str) -> str:
-    keeps_case = not dialect.folds_case or name == name.lower()
-    return name if is_plain(name) and keeps_case else _quoted(dialect, name)
+    loses_case = dialect.folds_case and name != name.lower()
+    return _quoted(dialect, name) if loses_case else _identifier(dialect, name)
 
 
 def table_name(dialect: Dialect, table: str) -> str:
@@ -78,8 +78,8 @@ def table_name(dialect: Dialect, table: str) -> str:
         raise Id3SqlError(f"table must be a name such as 't' or 'catalog.schema.t', not {table!r}.")
     parts = []
     for in_quotes, in_backticks, bare in (match.groups("") for match in matches):
-        name = in_quotes.replace('""', '"') or in_backticks.replace("``", "`") or bare
-        parts.append(bare if is_plain(bare) else _quoted(dialect, name))
+        name = in_quotes.replace('""', '"') or in_backticks.replace("``", "`")
+        parts.append(_quoted(dialect, name) if name else _identifier(dialect, bare))
     return _reference(dialect, ".".join(parts))
 
 
@@ -91,6 +91,8 @@ def comment(words: str) -> str:
 
 def text(dialect: Dialect, value: str) -> str:
     """A string that reads the same whatever the session's settings."""
+    if dialect.backslash_escapes:
+        return _escaped(dialect, value, "'")
     pieces = [
         dialect.character.format(ord(piece)) if index % 2 else "'" + piece.replace("'", "''") + "'"
         for index, piece in enumerate(re.split(f"({dialect.spelt_by_number})", value))
@@ -103,8 +105,8 @@ def number(dialect: Dialect, value: float) -> str:
     """A double that reads back as the same one."""
     if math.isinf(value):
         return dialect.infinity.format("-" if value < 0 else "")
-    if dialect.double_suffix:
-        return repr(value).removesuffix(".0") + dialect.double_suffix
+    if dialect.double_literal:
+        return dialect.double_literal.format(repr(value).removesuffix(".0"))
     if dialect.misreads_doubles:  # SQLite rounds twice, which matters near the middle between two doubles.
         if 0 < abs(value) < 1e-280:
             return f"({value * 2.0**600:.17e} / {2.0**600:.17e})"
@@ -122,7 +124,7 @@ def literal(dialect: Dialect, value: Any) -> str:
         return number(dialect, value)
     if isinstance(value, datetime.date):
         return _time(dialect, value)
-    return format(value, "f") if isinstance(value, decimal.Decimal) else str(value)
+    return dialect.decimal_literal.format(f"{value:f}") if isinstance(value, decimal.Decimal) else str(value)
 
 
 def cast_number(dialect: Dialect, expression: str, arrow: pa.DataType) -> str:
@@ -150,8 +152,24 @@ def _time(dialect: Dialect, value: datetime.date) -> str:
     return dialect.time_literals.get(kind, _TIME_LITERALS[kind]).format(f"'{written}'")
 
 
+def _identifier(dialect: Dialect, name: str) -> str:
+    is_bare = is_plain(name) and not dialect.always_quotes
+    return name if is_bare else _quoted(dialect, _stored_case(dialect, name))
+
+
+def _stored_case(dialect: Dialect, name: str) -> str:
+    return name.upper() if dialect.upper_case and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$]*", name) else name
+
+
+def _escaped(dialect: Dialect, value: str, quote: str) -> str:
+    escaped = re.sub(rf"\\|{dialect.spelt_by_number}", lambda match: ascii(match[0])[1:-1], value)
+    return quote + escaped.replace(quote, "\\" + quote) + quote
+
+
 def _quoted(dialect: Dialect, name: str) -> str:
     quote = dialect.quote
+    if dialect.backslash_escapes:
+        return _escaped(dialect, name, quote)
     return quote + verbatim(name.replace(quote, 2 * quote)) + quote
 
 
