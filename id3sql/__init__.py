@@ -22,6 +22,7 @@ _HOMES = {
     "TreeModel": "api.tree",
     "TreeNode": "api.tree",
     "File": "core.data.file_options",
+    "Table": "io.database.table",
     "Id3SqlError": "core.errors",
 }
 __all__ = list(_HOMES)
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from id3sql.core.data.file_options import File as File
     from id3sql.core.errors import Id3SqlError as Id3SqlError
     from id3sql.core.model.conditions import Condition as Condition
+    from id3sql.io.database.table import Table as Table
 
 
 def __getattr__(name: str) -> Any:

@@ -84,8 +84,15 @@ class Sqlite:
 class Postgres(DuckDb):
     dialect = "postgres"
 
-    def __init__(self, connection):
+    def __init__(self, connection, reader_url):
         self.connection = connection
+        self.reader_url = reader_url  # For a role that may only SELECT, from any table that is loaded.
+
+    def reader(self, **settings):
+        """A new psycopg connection as that role."""
+        import psycopg
+
+        return psycopg.connect(self.reader_url, **settings)
 
     def load(self, table, name="t"):
         columns = ", ".join(f"{quoted(field.name)} {_postgres_type(field.type)}" for field in table.schema)
@@ -123,6 +130,50 @@ class Spark:
     def held(self, value):
         zoned = isinstance(value, datetime.datetime) and value.tzinfo
         return value.astimezone().replace(tzinfo=None) if zoned else value
+
+
+class Warehouse:
+    """A DB-API connection over a Spark session, in place of a Databricks SQL warehouse."""
+
+    def __init__(self, session, arrow=True):
+        self.session, self.statements = session, []
+        self._cursor = _ArrowCursor if arrow else _Cursor
+
+    def cursor(self):
+        return self._cursor(self)
+
+
+class _Cursor:
+    def __init__(self, connection):
+        self.connection = connection
+
+    def execute(self, sql):
+        from id3sql.io.spark.source import download
+
+        self.connection.statements.append(sql)
+        self._rest = download(self.connection.session.sql(sql))
+        self.description = [(field.name, str(field.type), *[None] * 5) for field in self._rest.schema]
+
+    def fetchmany(self, size):
+        return rows_of(self._take(size))
+
+    def fetchall(self):
+        return self.fetchmany(len(self._rest))
+
+    def close(self):
+        self._rest = None
+
+    def _take(self, size):
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+
+class _ArrowCursor(_Cursor):
+    def fetchmany_arrow(self, size):
+        return self._take(size)
+
+    def fetchall_arrow(self):
+        return self._take(len(self._rest))
 
 
 def _postgres_type(arrow):
@@ -173,6 +224,14 @@ def postgres_server():
         try:
             address = {"host": "127.0.0.1", "port": port, "dbname": "postgres"}
             with psycopg.connect(**address, user="tester", password=password, autocommit=True) as connection:
-                yield Postgres(connection)
+                secret = os.urandom(16).hex()
+                connection.execute(
+                    f"CREATE ROLE reader LOGIN PASSWORD '{secret}';"
+                    "REVOKE TEMPORARY ON DATABASE postgres FROM PUBLIC;"
+                    "REVOKE CREATE ON SCHEMA public FROM PUBLIC;"
+                    "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;"
+                    "ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader"
+                )
+                yield Postgres(connection, f"postgresql://reader:{secret}@127.0.0.1:{port}/postgres")
         finally:
             call("pg_ctl", "stop", "-m", "immediate")
