@@ -18,7 +18,7 @@ _NO_FSYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft's path, with the same ending; the draft replaces `path` if the block succeeds."""
+    """Yield a temporary path with the same extension, which replaces `path` if the block succeeds."""
     target = Path(os.path.expanduser(path))
     if target.exists() and not target.is_file() and not target.is_dir():
         yield target  # A pipe or a device, such as /dev/stdout, must stay what it is.
@@ -39,7 +39,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _create_like(target: Path, temporary: Path) -> None:
-    """An empty draft with the target's permissions, so that private content is never readable."""
+    """An empty file with the target's permissions, so that private content is never readable."""
     temporary.touch(exist_ok=False)
     if temporary.stat().st_mode != target.stat().st_mode:  # Object stores have one mode, and refuse chmod.
         shutil.copymode(target, temporary)

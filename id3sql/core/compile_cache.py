@@ -1,4 +1,4 @@
-"""Numba's disk cache, made harmless: if it is damaged or full, the loop is simply compiled again."""
+"""Numba's disk cache, made fault-tolerant: if it is damaged or full, the loop is compiled again."""
 
 from __future__ import annotations
 

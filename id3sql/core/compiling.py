@@ -37,6 +37,7 @@ def prefetch(array: Any, row: Any) -> None:
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function under `numba.njit`, cached on disk."""
     import numba.extending
 
     from id3sql.core.compile_cache import CompileCache
@@ -47,11 +48,11 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             numba.extending.register_jitable(**_SETTINGS)(_unregistered.pop())
         if function not in _compiled:
             # Numba's disk cache watches one file only; the digest in the name makes it watch them all.
-            twin = types.FunctionType(function.__code__, function.__globals__)
-            twin.__qualname__ = f"{function.__name__}_{_loops_digest()}"
-            loop = numba.njit(nogil=True, **_SETTINGS)(twin)
+            renamed = types.FunctionType(function.__code__, function.__globals__)
+            renamed.__qualname__ = f"{function.__name__}_{_loops_digest()}"
+            loop = numba.njit(nogil=True, **_SETTINGS)(renamed)
             with suppress(RuntimeError):  # Nowhere to write the cache.
-                loop._cache = CompileCache(twin)
+                loop._cache = CompileCache(renamed)
             _compiled[function] = loop
         return _compiled[function]
 
@@ -64,14 +65,14 @@ def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     import numba
 
     fields = (field for each in arguments for field in (each if isinstance(each, tuple) else [each]))
-    key = (function, *map(_kind, fields))
+    key = (function, *map(_type_key, fields))
     if key not in _entry_points:
         loop: Any = compiled(function)
         _entry_points[key] = loop.compile(tuple(map(numba.typeof, arguments)))
     return _entry_points[key](*arguments)
 
 
-def _kind(value: Any) -> Any:
+def _type_key(value: Any) -> Any:
     """All that decides a value's type in Numba, and far quicker to find."""
     return (value.dtype, value.ndim, value.flags.num) if isinstance(value, np.ndarray) else type(value)
 

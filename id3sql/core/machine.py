@@ -1,4 +1,4 @@
-"""What work in this process draws on: the machine's memory, and DuckDB."""
+"""Local resources: the memory limit, and DuckDB connections."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def default_memory_limit() -> int:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Those of this process's control group and of its ancestors, since each of them holds."""
+    """Those of this process's control group and of its ancestors, since each of them applies."""
     for line in _read(_OWN_CGROUPS).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:  # Version 2.

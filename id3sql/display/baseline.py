@@ -10,16 +10,15 @@ from id3sql.core.model.metrics import Scores
 from id3sql.display.wording import class_names
 
 _Z = 2.0  # Standard errors.
+_NO_BETTER = "the model does not beat its baseline"
 
 
 def baseline_warning(found: Scores, design_effect: float) -> str:
-    """Nothing for a model that clearly beats its baseline."""
+    """The warning, or an empty string if the model clearly beats its baseline."""
     if not found.labels:
         # A correlation's standard error is one over the root of the rows.
         is_better = found.score > _Z**2 * design_effect / found.n_rows
-        return (
-            "" if is_better else "the model does not beat its baseline: always giving the mean does as well"
-        )
+        return "" if is_better else f"{_NO_BETTER}: always giving the mean does as well"
     matrix = np.array(found.matrix) / design_effect
     totals = matrix.sum(axis=1)
     top = int(totals.argmax())
@@ -29,10 +28,8 @@ def baseline_warning(found: Scores, design_effect: float) -> str:
         return ""
     always = f"always saying {class_names([found.labels[top]])[0]}"
     if found.auc is not None and found.auc > 0.5 + _Z * _auc_error(totals):
-        return (
-            f"the model does not beat its baseline, {always}, in accuracy; its probabilities do rank the rows"
-        )
-    return f"the model does not beat its baseline: {always} does as well"
+        return f"{_NO_BETTER}, {always}, in accuracy; its probabilities do rank the rows"
+    return f"{_NO_BETTER}: {always} does as well"
 
 
 def _auc_error(totals: np.ndarray) -> float:

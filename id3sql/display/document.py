@@ -1,4 +1,4 @@
-"""A few kinds of block that write themselves as text or as HTML. All escaping of their cells happens here."""
+"""Headings, paragraphs, code and tables that render as text or HTML. All their escaping happens here."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Protocol
 
 from id3sql.display.wording import cell_width, markup, printable
 
-_LINE = 110
+_LINE_WIDTH = 110
 
 
 class Element(Protocol):
@@ -27,7 +27,7 @@ class Heading:
 
     def text(self) -> str:
         words = printable(self.words)
-        return f"{words}\n{('-' if self.minor else '=') * min(cell_width(words), _LINE)}"
+        return f"{words}\n{('-' if self.minor else '=') * min(cell_width(words), _LINE_WIDTH)}"
 
     def html(self) -> str:
         tag = "h4" if self.minor else "h3"
@@ -40,7 +40,7 @@ class Lines:
 
     def text(self) -> str:
         return "\n".join(
-            textwrap.fill(printable(line), _LINE, subsequent_indent="  ", break_on_hyphens=False)
+            textwrap.fill(printable(line), _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
             for line in self.lines
         )
 
@@ -61,7 +61,7 @@ class Code:
 
 @dataclass(frozen=True)
 class TextTable:
-    """Without a `header`, a list of facts. The columns in `words` are set left, and the figures right."""
+    """Without a `header`, a list of facts. Columns in `words` are left-aligned, the others right-aligned."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]

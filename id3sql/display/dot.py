@@ -33,10 +33,8 @@ def tree_dot(model: FittedTree, max_nodes: int | None = None) -> str:
             words.append(top.folded_words(node) if top.is_folded(node) else f"{top.feature(node)}?")
         lines.append(f'{node} [label={_quoted(*words)}, fillcolor="{palette.fill(node)}"]')
         if node:
-            test, width = (
-                _quoted(" " + top.condition(node).test(MOST_VALUES)),
-                edge_width(rows[node] / rows[0]),
-            )
+            test = _quoted(" " + top.condition(node).test(MOST_VALUES))
+            width = edge_width(rows[node] / rows[0])
             lines.append(f"{model.parents[node]} -> {node} [label={test}, penwidth={width:.1f}]")
     return "digraph tree {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
@@ -44,6 +42,5 @@ def tree_dot(model: FittedTree, max_nodes: int | None = None) -> str:
 def _quoted(*lines: str) -> str:
     """Graphviz reads HTML entities even in a plain label."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return (
-        '"' + "\\n".join(shortened(printable(line), _LONGEST_LINE).translate(escapes) for line in lines) + '"'
-    )
+    escaped = (shortened(printable(line), _LONGEST_LINE).translate(escapes) for line in lines)
+    return '"' + "\\n".join(escaped) + '"'

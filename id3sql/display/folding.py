@@ -1,4 +1,4 @@
-"""Which nodes of a tree a display has room for, and the words that every display puts on them."""
+"""Which nodes of a large tree a display shows, and the text that every display puts on them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Top:
     """The top of a tree: breadth first, and within a level the larger nodes first.
 
     A node is open, with its children shown, or folded. An open node with very many branches shows the
-    largest, and one more place goes to a mention of the rest. `most_ends` bounds a picture's width.
+    largest, and a placeholder for the rest. `most_ends` bounds the displayed leaves, and so the width.
     """
 
     def __init__(
@@ -34,22 +34,22 @@ class Top:
         self.children: dict[int, list[int]] = {}  # Of the open nodes, a parent before its children.
         self.classes = class_names(model.classes)
         fits = len(self.nodes) <= most_nodes and self.nodes.n_leaves <= most_ends
-        widest = math.inf if fits else min(most_nodes / 3, most_ends * 2 / 3)
-        n_nodes, n_ends, waiting = 1, 1, [(0, 0.0, 0)]
-        while waiting:
-            depth, _, node = heapq.heappop(waiting)
+        max_branches = math.inf if fits else min(most_nodes / 3, most_ends * 2 / 3)
+        n_nodes, n_ends, queue = 1, 1, [(0, 0.0, 0)]
+        while queue:
+            depth, _, node = heapq.heappop(queue)
             children = list(self.nodes.children(node))
-            indices = int(min(len(children), max(widest / 2 if node else widest, 3)))
+            n_slots = int(min(len(children), max(max_branches / 2 if node else max_branches, 3)))
             if not children or depth >= most_depth:
                 continue
-            if n_nodes + indices > most_nodes or n_ends + indices - 1 > most_ends:
+            if n_nodes + n_slots > most_nodes or n_ends + n_slots - 1 > most_ends:
                 continue
-            if indices < len(children):
-                largest = np.argsort(-self.nodes.rows[children], kind="stable")[: indices - 1]
+            if n_slots < len(children):
+                largest = np.argsort(-self.nodes.rows[children], kind="stable")[: n_slots - 1]
                 children = (children[0] + np.sort(largest)).tolist()
-            self.children[node], n_nodes, n_ends = children, n_nodes + indices, n_ends + indices - 1
+            self.children[node], n_nodes, n_ends = children, n_nodes + n_slots, n_ends + n_slots - 1
             for child in children:
-                heapq.heappush(waiting, (depth + 1, -float(self.nodes.rows[child]), child))
+                heapq.heappush(queue, (depth + 1, -float(self.nodes.rows[child]), child))
         self.n_shown = 1 + sum(map(len, self.children.values()))
 
     def depth_first(self) -> Iterator[tuple[int, int, bool]]:
@@ -116,7 +116,7 @@ class Top:
         return f"sd {amount(math.sqrt(self.nodes.stats[node, VARIANCE]))}"
 
     def support(self, node: int) -> str:
-        """How firm the prediction is."""
+        """The predicted class's share, or the standard deviation, and the rows."""
         if self.classes:
             return f"{percent(self.rate(node))} of {self.rows(node)}"
         return f"{self.deviation(node)}, {self.rows(node)}"

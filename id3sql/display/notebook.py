@@ -17,9 +17,8 @@ def notebook_html(model: FittedModel) -> str:
         top = picture_top(model, None)
         parts.append(f'<div class="wide">{top_svg(top)}</div>')
         if top.note():
-            parts.append(
-                Lines("For more: model.to_svg(max_nodes=200), model.to_html() or model.rules().").html()
-            )
+            hint = "For more: model.to_svg(max_nodes=200), model.to_html() or model.rules()."
+            parts.append(Lines(hint).html())
     parts.append(as_html(summary_elements(model)))
     if isinstance(model, FittedForest):
         parts += [importances_html(model, _MOST_BARS), curve_svg(model)]

@@ -10,7 +10,7 @@ from id3sql.display.wording import percent
 INK = "#1b1f24"  # Legible on every fill.
 EDGE = "#8a929c"  # Visible on light and on dark pages.
 
-_PAPER, _BLUE, _ORANGE, _GREY = "#f7f7f7", "#56b4e9", "#e69f00", "#bbbbbb"
+_NEUTRAL, _BLUE, _ORANGE, _GREY = "#f7f7f7", "#56b4e9", "#e69f00", "#bbbbbb"
 _BY_CLASS = (_BLUE, _ORANGE, "#2bb590", "#f0e442", "#cc79a7", "#e8793a", "#6f93d6")
 
 
@@ -53,20 +53,20 @@ class Palette:
 
     def _on_scale(self, value: float) -> str:
         if value == self._middle:
-            return _PAPER
+            return _NEUTRAL
         hue, end = (_BLUE, self._low) if value < self._middle else (_ORANGE, self._high)
         return _tint(hue, (value - self._middle) / (end - self._middle))
 
 
 def box_lines(top: Top, node: int) -> list[str]:
-    """A node's prediction, how firm it is, and its rows."""
+    """A node's prediction, its class share or standard deviation, and its rows."""
     if len(top.classes) == 2:
-        firmness = f"{percent(top.rate(node, 1))} are {top.classes[1]}"
+        detail = f"{percent(top.rate(node, 1))} are {top.classes[1]}"
     else:
-        firmness = percent(top.rate(node)) if top.classes else top.deviation(node)
-    return [top.prediction(node), firmness, top.rows(node)]
+        detail = percent(top.rate(node)) if top.classes else top.deviation(node)
+    return [top.prediction(node), detail, top.rows(node)]
 
 
-def _tint(hue: str, alpha: float) -> str:
-    pairs = zip(bytes.fromhex(_PAPER[1:]), bytes.fromhex(hue[1:]), strict=True)
-    return "#" + bytes(round(paper + alpha * (full - paper)) for paper, full in pairs).hex()
+def _tint(hue: str, opacity: float) -> str:
+    pairs = zip(bytes.fromhex(_NEUTRAL[1:]), bytes.fromhex(hue[1:]), strict=True)
+    return "#" + bytes(round(neutral + opacity * (full - neutral)) for neutral, full in pairs).hex()

@@ -99,17 +99,16 @@ def _rows(model: FittedModel) -> Facts:
 
 
 def _tree_shape(model: FittedTree) -> Facts:
-    pairs = [("Size", f"{counted(model.n_leaves, 'leaf', 'leaves')}, depth {model.depth:,}")]
-    return pairs + (
-        [("One leaf because", model.summary.one_leaf_reason)] if model.summary.one_leaf_reason else []
-    )
+    size = ("Size", f"{counted(model.n_leaves, 'leaf', 'leaves')}, depth {model.depth:,}")
+    reason = model.summary.one_leaf_reason
+    return [size, ("One leaf because", reason)] if reason else [size]
 
 
 def _forest_shape(model: FittedForest) -> Facts:
     options, leaves = model.options, [tree.n_leaves for tree in model.nodes_by_tree]
-    drawing = f"max_features={options.max_features}, subspace={options.subspace}"
+    sampling = f"max_features={options.max_features}, subspace={options.subspace}"
     return [
-        ("Forest", f"n_estimators={len(leaves)}, {drawing}, random_state={options.random_state}"),
+        ("Forest", f"n_estimators={len(leaves)}, {sampling}, random_state={options.random_state}"),
         ("Size", f"{counted(round(sum(leaves) / len(leaves)), 'leaf', 'leaves')} a tree, on average"),
     ]
 
@@ -140,10 +139,10 @@ def _held_out_facts(model: FittedModel) -> Facts:
         rows = f"the latest {counted(model.held_out.n_rows, 'row')} by {time}"
     elif time is not None:
         rows += f", each fold later by {time} than its tree's rows"
-    return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_warning(model)]
+    return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_baseline_facts(model)]
 
 
-def _warning(model: FittedModel) -> Facts:
+def _baseline_facts(model: FittedModel) -> Facts:
     assert model.held_out is not None
     words = baseline_warning(model.held_out, model.summary.design_effect)
     return [("Warning", words)] if words else []
@@ -156,7 +155,7 @@ def _out_of_bag(model: FittedForest) -> Facts:
     if model.held_out is None:
         return [(name, "no row was out of the bag" if model.options.oob else "not measured")]
     rows, never = counted(model.held_out.n_rows, "row"), count(model.held_out.n_left_out)
-    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_warning(model)]
+    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_baseline_facts(model)]
 
 
 def _held_out(model: FittedModel) -> str:

@@ -14,10 +14,10 @@ from id3sql.display.summary import title
 from id3sql.display.text import node_line
 from id3sql.display.wording import MOST_VALUES, markup, printable
 
-_LEGIBLE_ENDS = 12
+_MAX_LEAVES_SHOWN = 12
 _FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 _SIZE, _BOLD_SIZE, _BOLD_WIDTH = 11, 13, 14  # Bold text is as wide as plain text of _BOLD_WIDTH.
-_LINE, _PADDING, _MARGIN = 14, 6, 8
+_LINE_HEIGHT, _PADDING, _MARGIN = 14, 6, 8
 _WIDEST_TEXT = 132
 _BOX_HEIGHT, _STRIP_HEIGHT, _EDGE_HEIGHT, _STEM_HEIGHT = 52, 20, 34, 6
 _LABEL, _SLATE = "#eef0f3", "#3b4450"
@@ -31,7 +31,7 @@ class _Card:
     lines: list[str]
     fill: str
     share: float
-    tip: str
+    tooltip: str
     strip: str = ""
     folded: bool = False
 
@@ -46,7 +46,7 @@ class _Card:
 
     @property
     def test_height(self) -> float:
-        return len(self.test) * _LINE + 4 + _STEM_HEIGHT if self.test else 0
+        return len(self.test) * _LINE_HEIGHT + 4 + _STEM_HEIGHT if self.test else 0
 
     @property
     def height(self) -> float:
@@ -59,7 +59,7 @@ def tree_svg(model: FittedTree, max_nodes: int | None = None) -> str:
 
 def picture_top(model: FittedTree, max_nodes: int | None) -> Top:
     if max_nodes is None:
-        return Top(model, most_ends=_LEGIBLE_ENDS)
+        return Top(model, most_ends=_MAX_LEAVES_SHOWN)
     return Top(model, checked_limit("max_nodes", max_nodes))
 
 
@@ -67,22 +67,20 @@ def top_svg(top: Top) -> str:
     palette = Palette(top)
     cards, children = _cards(top, palette)
     widths = {node: max(card.box_width, card.test_width) for node, card in cards.items()}
-    across, down = centres(children, widths), _box_tops(cards, children)
-    left = min(across[node] - widths[node] / 2 for node in cards)
-    tree_width = max(across[node] + widths[node] / 2 for node in cards) - left
-    bottom = max(down[node] + card.height for node, card in cards.items()) + 16
+    xs, ys = centres(children, widths), _box_tops(cards, children)
+    left = min(xs[node] - widths[node] / 2 for node in cards)
+    tree_width = max(xs[node] + widths[node] / 2 for node in cards) - left
+    bottom = max(ys[node] + card.height for node, card in cards.items()) + 16
     legend, legend_width, height = _legend(palette, top.note(), bottom, max(tree_width, 320))
     width = math.ceil(max(tree_width, legend_width) + 2 * _MARGIN)
-    across = {node: x - left + (width - tree_width) / 2 for node, x in across.items()}
-    parts = [f'<g data-node="0">{_card(cards[0], across[0], down[0])}</g>']
+    xs = {node: x - left + (width - tree_width) / 2 for node, x in xs.items()}
+    parts = [f'<g data-node="0">{_card(cards[0], xs[0], ys[0])}</g>']
     edges = []
     for parent, below in children.items():
-        start = across[parent], down[parent] + cards[parent].height
+        start = xs[parent], ys[parent] + cards[parent].height
         for node in below:
-            edges.append(
-                f'<path data-parent="{parent}" {_edge(cards[node], start, across[node], down[node])}/>'
-            )
-            drawn = _card(cards[node], across[node], down[node])
+            edges.append(f'<path data-parent="{parent}" {_edge(cards[node], start, xs[node], ys[node])}/>')
+            drawn = _card(cards[node], xs[node], ys[node])
             parts.append(f'<g data-node="{node}" data-parent="{parent}">{drawn}</g>')
     return "\n".join(
         [
@@ -104,7 +102,7 @@ def edge_width(share: float) -> float:
 
 
 def _cards(top: Top, palette: Palette) -> tuple[dict[int, _Card], dict[int, list[int]]]:
-    """The mention of a node's other branches is a card too, with the id -1 - node."""
+    """The placeholder for a node's hidden branches is a card too, with the id -1 - node."""
     cards, children = {}, {node: list(shown) for node, shown in top.children.items()}
     for node, _, closing in top.depth_first():
         if closing:
@@ -123,7 +121,7 @@ def _cards(top: Top, palette: Palette) -> tuple[dict[int, _Card], dict[int, list
             lines=lines,
             fill=palette.fill(node),
             share=top.nodes.rows[node] / top.nodes.rows[0],
-            tip=node_line(top, node, 5 * MOST_VALUES),
+            tooltip=node_line(top, node, 5 * MOST_VALUES),
             strip=f"+ {top.leaves_under(node):,} leaves" if top.is_folded(node) else strip,
             folded=top.is_folded(node),
         )
@@ -157,11 +155,11 @@ def _edge(card: _Card, start: tuple[float, float], x: float, y: float) -> str:
 
 
 def _card(card: _Card, x: float, y: float) -> str:
-    parts, width = [f"<title>{markup(card.tip)}</title>"], card.box_width
+    parts, width = [f"<title>{markup(card.tooltip)}</title>"], card.box_width
     if card.test:
         test_top = y - card.test_height
         parts.append(_rect(x, test_top, card.test_width, card.test_height - _STEM_HEIGHT, _LABEL))
-        parts += [_text(x, test_top + 13 + row * _LINE, line) for row, line in enumerate(card.test)]
+        parts += [_text(x, test_top + 13 + row * _LINE_HEIGHT, line) for row, line in enumerate(card.test)]
     if card.strip:
         behind, ink = (_LABEL, INK) if card.folded else (_SLATE, "#fff")
         dashes = ' stroke-dasharray="3 2"' if card.folded else ""
@@ -171,11 +169,11 @@ def _card(card: _Card, x: float, y: float) -> str:
         )
     parts.append(_rect(x, y, width, _BOX_HEIGHT, card.fill))
     parts.append(_text(x, y + 17, card.lines[0], style=f' font-size="{_BOLD_SIZE}" font-weight="bold"'))
-    parts += [_text(x, y + 32 + row * _LINE, line) for row, line in enumerate(card.lines[1:])]
+    parts += [_text(x, y + 32 + row * _LINE_HEIGHT, line) for row, line in enumerate(card.lines[1:])]
     return "".join(parts)
 
 
-def _legend(palette: Palette, note: str, y: float, room: float) -> tuple[str, float, float]:
+def _legend(palette: Palette, note: str, y: float, max_width: float) -> tuple[str, float, float]:
     """The drawing, its width, and the y at which the picture ends."""
     caption, swatches = palette.legend()
     chips = [(clipped(printable(caption), _SIZE, 240), _SLATE)]
@@ -183,7 +181,7 @@ def _legend(palette: Palette, note: str, y: float, room: float) -> tuple[str, fl
     parts, x, widest = [], 0.0, 0.0
     for words, fill in chips + ([(note, _LABEL)] if note else []):
         width = text_width(words, _SIZE) + 2 * _PADDING
-        if x and x + width > room:
+        if x and x + width > max_width:
             x, y = 0, y + 22
         middle = _MARGIN + x + width / 2
         parts += [
@@ -195,8 +193,8 @@ def _legend(palette: Palette, note: str, y: float, room: float) -> tuple[str, fl
 
 
 def _rect(middle: float, y: float, width: float, height: float, fill: str, style: str = "") -> str:
-    index = f'x="{middle - width / 2:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.0f}"'
-    return f'<rect {index} rx="5" fill="{fill}" stroke="{EDGE}"{style}/>'
+    bounds = f'x="{middle - width / 2:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.0f}"'
+    return f'<rect {bounds} rx="5" fill="{fill}" stroke="{EDGE}"{style}/>'
 
 
 def _text(x: float, y: float, words: str, ink: str = INK, style: str = "") -> str:

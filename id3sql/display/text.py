@@ -1,4 +1,4 @@
-"""A model for a terminal, and for a program."""
+"""A model as text for a terminal, and as a dictionary for JSON."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def other_branches_line(top: Top, node: int) -> str:
 
 def _tree_lines(top: Top, most_values: int | None) -> Iterator[str]:
     last_children = {shown[-1] for node, shown in top.children.items() if not top.other_branches(node)}
-    margins = [""]  # What precedes the twigs of each depth.
+    margins = [""]  # What precedes the connector at each depth.
     for node, depth, closing in top.depth_first():
         if closing:
             if other := other_branches_line(top, node):
@@ -76,6 +76,6 @@ def _tree_lines(top: Top, most_values: int | None) -> Iterator[str]:
         elif node == 0:
             yield node_line(top, node)
         else:
-            twig, stem = ("└─ ", "   ") if node in last_children else ("├─ ", "│  ")
+            connector, stem = ("└─ ", "   ") if node in last_children else ("├─ ", "│  ")
             margins[depth:] = [margins[depth - 1] + stem]
-            yield margins[depth - 1] + twig + node_line(top, node, most_values)
+            yield margins[depth - 1] + connector + node_line(top, node, most_values)

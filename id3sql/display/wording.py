@@ -13,7 +13,7 @@ MOST_VALUES = 8  # Of a set of categories, before "and 12 more".
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out: they would steer a terminal, and XML forbids them."""
+    """Control characters are spelled out: a terminal would obey them, and XML forbids them."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
@@ -47,7 +47,7 @@ def counted(number: float, noun: str, plural: str = "") -> str:
 
 
 def percent(share: float | None) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Never rounds to 0% or 100%."""
     if share is None or math.isnan(share):
         return "-"
     if share in (0, 1):

@@ -39,9 +39,9 @@ def _plain(series: Any) -> Any:
     levels = series.dtype.categories if isinstance(series.dtype, pd.CategoricalDtype) else None
     if levels is not None and levels.inferred_type in ("interval", "mixed-integer"):  # Or 1, 2 and "3+".
         return series.cat.rename_categories(list(map(str, levels)))
-    return (
-        series.cat.rename_categories(levels.to_timestamp()) if isinstance(levels, pd.PeriodIndex) else series
-    )
+    if isinstance(levels, pd.PeriodIndex):
+        return series.cat.rename_categories(levels.to_timestamp())
+    return series
 
 
 def polars_to_arrow(frame: Any) -> pa.Table:

@@ -24,7 +24,7 @@ _NOTHING, _QUOTE, _LINE_END = texts(["", '"', "\n"])
 
 
 def output_format(path: str | os.PathLike[str]) -> str:
-    """The format that a path's ending asks for. An ending that names none is CSV."""
+    """The format of a path's extension; CSV if the extension is unknown."""
     format, ending = format_by_ending(path) or "csv", PurePath(path).suffix.lower()
     if (
         format in ("excel", "arff", "libsvm")
@@ -39,7 +39,7 @@ def output_format(path: str | os.PathLike[str]) -> str:
 
 
 def write_file(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: str | os.PathLike[str]) -> int:
-    """Write in the format of the path's ending, and return the number of rows."""
+    """Write in the format of the path's extension, and return the number of rows."""
     format = output_format(path)
     compression = _COMPRESSION_BY_ENDING.get(PurePath(path).suffix.lower())
     with (
@@ -54,7 +54,7 @@ def write_stream(batches: Iterable[pa.RecordBatch], schema: pa.Schema, stream: I
     if format == "parquet":
         return _write_parquet(batches, schema, stream)
     separator = "\t" if format == "tsv" else ","
-    # The header waits for the first batch, so that an early fault prints no fragment of a table.
+    # The header waits for the first batch, so that an early error prints no fragment of a table.
     header = b"" if format == "jsonl" else _lines([texts([name]) for name in schema.names], separator)
     n_rows = 0
     for batch in filter(len, batches):

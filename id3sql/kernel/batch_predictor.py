@@ -16,13 +16,13 @@ from id3sql.kernel.unseen import UnseenRows
 
 
 class BatchPredictor:
-    """Called with a batch of a table, gives the new columns of those rows."""
+    """Maps a batch of rows to its predictions, probabilities and explanations."""
 
     def __init__(self, model: FittedModel, predictor: Predictor, outputs: Outputs) -> None:
         self.outputs, self.predictor, self.labels = outputs, predictor, model.labels
         self.columns = [feature.column for feature in predictor.router.features]
-        # The whole model travels to Spark's workers only if its rules are wanted.
-        self._explained = model if outputs.explanation and isinstance(model, FittedTree) else None
+        # The whole model is sent to Spark's workers only for `explain=True`.
+        self._tree_to_explain = model if outputs.explanation and isinstance(model, FittedTree) else None
         types = [pa.float64() if self.labels is None else self.labels.type]
         types += [pa.float64()] * len(outputs.probabilities)
         # Rules may be long, so the rows that have the same one share it.
@@ -36,21 +36,21 @@ class BatchPredictor:
         return pa.RecordBatch.from_arrays([predicted, *others], schema=self.schema)
 
     def arrays(self, columns: list[Cells], n_rows: int) -> list[pa.Array]:
-        """The new columns, with each class still its index."""
+        """The new columns, with class indices in place of labels."""
         predictor, outputs = self.predictor, self.outputs
         codes = predictor.router.encode(columns, n_rows)
         parts = list(predictor.predict(codes, outputs.cutoff, with_scores=bool(outputs.probabilities)))
         predicted, scores, stops, unseen = (
             parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         )
-        self._note_unseen(predictor.unseen_counts(unseen), n_rows)
+        self._count_unseen(predictor.unseen_counts(unseen), n_rows)
         arrays = [to_arrow(predicted if self.labels is None else predicted.astype(np.int32))]
         arrays += [to_arrow(scores[:, label]) for label in range(len(outputs.probabilities))]
-        if self._explained:
-            arrays += [to_arrow(stops), rules_by_row(self._explained, codes, stops, unseen >= 0)]
+        if self._tree_to_explain:
+            arrays += [to_arrow(stops), rules_by_row(self._tree_to_explain, codes, stops, unseen >= 0)]
         return arrays
 
-    def _note_unseen(self, counts: dict[str, int], n_rows: int) -> None:
+    def _count_unseen(self, counts: dict[str, int], n_rows: int) -> None:
         if counts and self.outputs.refuses_unseen:
             raise Id3SqlError(
                 f"Column {next(iter(counts))!r} has a value or a gap that the model did not see there "

@@ -1,4 +1,4 @@
-"""Nodes as the SQL step and the kernel write them down: in codes, with each split's gap still a gap."""
+"""Growing trees as arrays of node records. Splits are held as bin codes until `finish` sets thresholds."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from id3sql.core.model.nodes import LEAF, N_VALUES, NONE_SEEN, SIGNAL_SHARE, Nod
 from id3sql.core.model.split_params import SplitParams
 from id3sql.kernel.subspace import next_key
 
-# The columns of `TreeBuilder.records`. FIRST_ROW is the kernel's alone.
+# The columns of `TreeBuilder.records`. A numeric split lies between the codes LOW and HIGH, and MISSING is
+# the branch of missing values. A POOLED node holds the categories too small for a branch each.
 (FEATURE, FIRST_CHILD, N_CHILDREN, LOW, HIGH, MISSING, POOLED, CODE_START, CODE_COUNT) = range(9)
+# KEY seeds the node's feature subsets, and ROUND counts those tried. Only the kernel uses FIRST_ROW.
 (TREE, DEPTH, KEY, ROUND, N_UNWEIGHTED, FIRST_ROW) = range(9, 15)
 (BUDGET, UNPAID_BRANCHES) = range(15, 17)  # See stopping.py.
 # The feature that a node's parent split on, and that split's signal share in steps of SHARE_STEP.
@@ -35,7 +37,7 @@ class TreeBuilder(NamedTuple):
 
 
 def new_builder(roots: np.ndarray, params: SplitParams, capacity: int) -> TreeBuilder:
-    """A draft that starts with these rows of links, and has room for that many more nodes and codes."""
+    """A builder that starts with the node records `roots`, and can take `capacity` more nodes and codes."""
     size = len(roots) + capacity
     records = np.empty((size, N_FIELDS), np.int32)
     records[: len(roots)] = roots
@@ -47,7 +49,7 @@ def new_builder(roots: np.ndarray, params: SplitParams, capacity: int) -> TreeBu
 
 
 def with_capacity(builder: TreeBuilder, capacity: int) -> TreeBuilder:
-    """The draft, with space for over that many more nodes and codes."""
+    """The builder, enlarged if need be to take over `capacity` more nodes and codes."""
 
     def doubled(array: np.ndarray) -> np.ndarray:
         larger = np.zeros((2 * len(array), *array.shape[1:]), array.dtype)  # Unused pages take no memory.
@@ -57,10 +59,8 @@ def with_capacity(builder: TreeBuilder, capacity: int) -> TreeBuilder:
     if builder.used[N_CODES] + capacity >= len(builder.codes):
         builder = builder._replace(codes=doubled(builder.codes))
     if builder.used[N_NODES] + capacity >= len(builder.records):
-        records, gain, stats, facts = map(
-            doubled, (builder.records, builder.gain, builder.stats, builder.split_facts)
-        )
-        builder = TreeBuilder(records, gain, stats, facts, builder.codes, builder.used)
+        by_node = ("records", "gain", "stats", "split_facts")
+        builder = builder._replace(**{name: doubled(getattr(builder, name)) for name in by_node})
     return builder
 
 
@@ -80,11 +80,9 @@ def record_split(
     for branch in branches:
         n_branches = max(n_branches, branch + 1)
     records[node, FEATURE], records[node, FIRST_CHILD], records[node, N_CHILDREN] = feature, first, n_branches
-    share_steps = int(signal_share / SHARE_STEP + 0.5)  # Rounding hides the order of its sums.
-    builder.split_facts[node, N_VALUES], builder.split_facts[node, SIGNAL_SHARE] = (
-        len(codes),
-        share_steps * SHARE_STEP,
-    )
+    share_steps = int(signal_share / SHARE_STEP + 0.5)  # Rounded, so summation order does not matter.
+    builder.split_facts[node, N_VALUES] = len(codes)
+    builder.split_facts[node, SIGNAL_SHARE] = share_steps * SHARE_STEP
     builder.used[N_NODES] += n_branches
     for branch in range(n_branches):
         child = records[first + branch]
@@ -115,7 +113,7 @@ def record_split(
 
 @compilable
 def undo_split(builder: TreeBuilder, node: int) -> None:
-    """Make a leaf again of the node that was split last."""
+    """Turn the most recently split node back into a leaf."""
     records, first = builder.records, builder.records[node, FIRST_CHILD]
     for child in range(first, builder.used[N_NODES]):
         builder.used[N_CODES] -= records[child, CODE_COUNT]
@@ -128,6 +126,7 @@ def undo_split(builder: TreeBuilder, node: int) -> None:
 
 
 def finish(builder: TreeBuilder, features: Sequence[Feature], params: SplitParams) -> Nodes:
+    """The finished nodes, with thresholds in the features' own values."""
     size = builder.used[N_NODES]
     records = np.ascontiguousarray(builder.records[:size, :TREE].T)
     bits, numeric = np.zeros(size, np.int64), np.flatnonzero(records[LOW])

@@ -1,4 +1,4 @@
-"""Description lengths, in nats: what a split costs to write down, and what it saves on the labels."""
+"""Minimum description length, in nats: the cost of encoding a split, and what it saves on the labels."""
 
 from __future__ import annotations
 
@@ -12,21 +12,17 @@ from id3sql.core.model.split_params import SplitParams
 
 @compilable
 def split_cost(params: SplitParams, categorical: Any, n_values: Any) -> Any:
-    """Naming the feature, and then which of its cuts or pairs of sets. It takes numbers or arrays."""
-    sets = 0.0 if params.multiway else np.log(2.0)
-    return (
-        np.log(params.n_features)
-        + categorical * (n_values - 2) * sets
-        + (1 - categorical) * np.log(n_values - 1)
-    )
+    """The cost of encoding the feature, then its threshold or category subset. Takes numbers or arrays."""
+    subset_cost = categorical * (n_values - 2) * (0.0 if params.multiway else np.log(2.0))
+    return np.log(params.n_features) + subset_cost + (1 - categorical) * np.log(n_values - 1)
 
 
 @compilable
 def gain_over_chance(likelihood_gain: Any, n_branches: Any) -> Any:
     """The most that a split is taken to save on the labels. Chance gains half a nat for each new branch.
 
-    A node's rates are known to its children for nothing, so without this bound one row of a rare class would
-    pay for any split.
+    A node's class probabilities are its children's prior at no cost, so without this bound one row of a rare
+    class would justify any split.
     """
     return likelihood_gain - (n_branches - 1) / 2
 
@@ -56,12 +52,6 @@ def leaf_costs(counts: np.ndarray, prior_counts: np.ndarray) -> np.ndarray:
 def _log_gamma(x: np.ndarray) -> np.ndarray:
     """NumPy has none. Stirling's series, taken at x + 4, is right to 1e-7."""
     z = x + 4
-    series = (
-        (z - 0.5) * np.log(z)
-        - z
-        + np.log(2 * np.pi) / 2
-        + 1 / (12 * z)
-        - 1 / (360 * z**3)
-        + 1 / (1260 * z**5)
-    )
+    leading = (z - 0.5) * np.log(z) - z + np.log(2 * np.pi) / 2
+    series = leading + 1 / (12 * z) - 1 / (360 * z**3) + 1 / (1260 * z**5)
     return series - np.log(x * (x + 1) * (x + 2) * (x + 3))

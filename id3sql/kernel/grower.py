@@ -1,7 +1,7 @@
 """The kernel: grows whole subtrees, depth first, over rows that fit in one task's memory.
 
-A node fills one histogram for all its candidate features in one pass over its rows (kernel_rows.py),
-scores them (kernel_scores.py), and sorts its slice of the row numbers by branch. On large nodes the
+A node fills one histogram for all its candidate features in one pass over its rows (histogram.py),
+scores them (splitter.py), and partitions its slice of the row indices by branch. On large nodes the
 first pass dominates the cost, so the larger of two siblings takes its histogram by subtraction.
 """
 
@@ -40,9 +40,9 @@ from id3sql.kernel.splitter import NodeFacts, Scratch
 from id3sql.kernel.stopping import settle_split
 from id3sql.kernel.subspace import Subspaces, draw_candidates
 
-_ROWS_BETWEEN_PAUSES = 20_000_000
-KEPT_SHARE = 0.25  # The histograms that wait for their nodes take at most this much of the codes' size.
-_MOST_KEPT = 24
+_ROWS_BETWEEN_YIELDS = 20_000_000
+KEPT_SHARE = 0.25  # Cached histograms of pending nodes take at most this share of the binned data's size.
+_MAX_CACHED = 24
 
 
 def histogram_bytes(features: Sequence[Feature], params: SplitParams) -> int:
@@ -68,19 +68,18 @@ def grow_subtrees(
     rows: np.ndarray,
     roots: np.ndarray,
 ) -> Iterator[tuple[TreeBuilder, bool]]:
-    """Yields the draft and whether it is done. It pauses now and then, so that the caller can stop.
+    """Grow a subtree under each root. Yields the builder and whether it is done, so the caller can cancel.
 
-    `roots` are rows of links, whose FIRST_ROW and N_RECORDS pick their slices of `rows`.
+    `roots` are node records, whose FIRST_ROW and N_UNWEIGHTED pick their slices of `rows`.
     """
     sizes = np.array([feature.n_codes for feature in features])
-    widest, width = int(sizes.max()), _histogram_width(features, params)
+    max_codes, width = int(sizes.max()), _histogram_width(features, params)
+    weights = np.empty(0) if table.weight is None else table.weight
     arrays = TrainingArrays(
         table.codes,
         table.target if params.n_classes else np.empty(0, np.int16),
         np.empty(0) if params.n_classes else table.target,
-        np.empty(0)
-        if table.weight is None
-        else np.array(table.weight, copy=not table.weight.flags.writeable),
+        np.array(weights, copy=not weights.flags.writeable),
         class_weights.copy(),
         np.concatenate([[0], np.cumsum(sizes)]).astype(np.uint32),
         np.array([feature.categorical for feature in features]),
@@ -90,7 +89,7 @@ def grow_subtrees(
     histogram = np.zeros((sizes.sum(), width))
     # Class counts subtract exactly, and a regression's sums do not. In a forest, siblings differ in features.
     subtracts = params.n_classes > 0 and not subspaces.shuffled and arrays.weights.sum() < 2**53
-    n_kept = int(min(_MOST_KEPT, KEPT_SHARE * table.codes.nbytes / histogram.nbytes)) if subtracts else 0
+    n_cached = int(min(_MAX_CACHED, KEPT_SHARE * table.codes.nbytes / histogram.nbytes)) if subtracts else 0
     work = Workspace(
         rows.astype(np.uint32),
         np.empty(len(rows), np.uint32),
@@ -98,30 +97,30 @@ def grow_subtrees(
         histogram.reshape(-1),
         np.empty(sizes.sum(), np.uint32),
         np.empty(len(features), np.int64),
-        np.zeros(widest, np.uint32),
-        np.empty(widest, np.int32),
+        np.zeros(max_codes, np.uint32),
+        np.empty(max_codes, np.int32),
         np.empty(width, np.uint32),
         np.empty(2 * len(features), np.int32),
         np.empty((len(features), 2), np.uint64),
     )
-    kept = KeptHistograms(np.empty((n_kept, histogram.size)), np.full(n_kept + 1, -1, np.int32))
+    cache = KeptHistograms(np.empty((n_cached, histogram.size)), np.full(n_cached + 1, -1, np.int32))
     scratch = Scratch(
         np.empty((4, width)),
-        np.empty((widest, width)),
-        np.empty(widest),
-        np.empty(widest, np.uint32),
-        np.empty(widest),
-        np.empty((widest * max(width, 2) + 2**FEW_VALUES, 4)),
+        np.empty((max_codes, width)),
+        np.empty(max_codes),
+        np.empty(max_codes, np.uint32),
+        np.empty(max_codes),
+        np.empty((max_codes * max(width, 2) + 2**FEW_VALUES, 4)),
         np.empty((len(features), 7)),
     )
-    builder = new_builder(roots, params, 2 * widest + min(2 * len(rows), 2**15, 2**20 // width))
+    builder = new_builder(roots, params, 2 * max_codes + min(2 * len(rows), 2**15, 2**20 // width))
     pending = np.arange(len(builder.records), dtype=np.int32)
     n_pending = len(roots)
     while n_pending := call_compiled(
-        _grow, params, subspaces, arrays, work, kept, scratch, builder, pending, n_pending
+        _grow, params, subspaces, arrays, work, cache, scratch, builder, pending, n_pending
     ):
         yield builder, False
-        builder = with_capacity(builder, widest)
+        builder = with_capacity(builder, max_codes)
         pending = np.resize(pending, len(builder.records))
     yield builder, True
 
@@ -131,48 +130,48 @@ def _grow(
     subspaces: Subspaces,
     table: TrainingArrays,
     work: Workspace,
-    kept: KeptHistograms,
+    cache: KeptHistograms,
     scratch: Scratch,
     builder: TreeBuilder,
     pending: np.ndarray,
     n_pending: int,
 ) -> int:
-    """Work on the stack of pending nodes until it is empty, the draft is full or a pause is due."""
+    """Split nodes off the stack `pending` until it is empty, the builder is full or it is time to yield."""
     records, rows_done = builder.records, 0
-    most_nodes, most_codes, n_kept = len(records) - len(work.marks), len(builder.codes) - len(work.marks), 0
-    while kept.owners[n_kept] >= 0:
-        n_kept += 1
-    while n_pending and rows_done < _ROWS_BETWEEN_PAUSES:
-        if builder.used[record.N_NODES] >= most_nodes or builder.used[record.N_CODES] >= most_codes:
+    node_limit, code_limit, n_cached = len(records) - len(work.marks), len(builder.codes) - len(work.marks), 0
+    while cache.owners[n_cached] >= 0:
+        n_cached += 1
+    while n_pending and rows_done < _ROWS_BETWEEN_YIELDS:
+        if builder.used[record.N_NODES] >= node_limit or builder.used[record.N_CODES] >= code_limit:
             break
         n_pending -= 1
         node = pending[n_pending]
         first_row = records[node, record.FIRST_ROW]
         rows = work.rows[first_row : first_row + records[node, record.N_UNWEIGHTED]]
         rows_done += len(rows)
-        is_kept = n_kept > 0 and kept.owners[n_kept - 1] == node
-        n_kept -= is_kept
-        kept.owners[n_kept] = -1
+        is_cached = n_cached > 0 and cache.owners[n_cached - 1] == node
+        n_cached -= is_cached
+        cache.owners[n_cached] = -1
         facts, centre = summarise(params, table, work, scratch.sums, rows, builder.stats[node])
         pure = facts.half_range == 0 if params.criterion == VARIANCE else facts.n_live < 2
         depth, budget = records[node, record.DEPTH], records[node, record.BUDGET]
         if records[node, record.POOLED] or not may_split(params, depth, budget, len(rows), facts.rows, pure):
             continue
-        attempt, kept_before = records[node, record.ROUND], n_kept
+        attempt, cached_before = records[node, record.ROUND], n_cached
         while records[node, record.N_CHILDREN] == 0:
             tree, key = records[node, record.TREE], records[node, record.KEY]
             candidates = work.drawn[: draw_candidates(subspaces, tree, key, attempt, work.drawn)]
             if len(candidates) == 0:
                 break
-            if is_kept:
+            if is_cached:
                 for cell in range(len(work.flat_histogram)):
-                    work.flat_histogram[cell] = kept.histograms[n_kept, cell]
+                    work.flat_histogram[cell] = cache.histograms[n_cached, cell]
             else:
                 fill_histogram(table, work, rows, candidates, centre)
             _split_if_worthwhile(params, table, work, scratch, builder, node, facts, rows, candidates)
             if records[node, record.N_CHILDREN] == 2 and not _children_are_leaves(params, records, node):
-                n_kept += subtract_histograms(
-                    table, work, kept, records, records[node, record.FIRST_CHILD], candidates, n_kept
+                n_cached += subtract_histograms(
+                    table, work, cache, records, records[node, record.FIRST_CHILD], candidates, n_cached
                 )
             for feature in candidates:
                 first_bin = table.first_bin[feature]
@@ -183,8 +182,9 @@ def _grow(
         for branch in range(records[node, record.N_CHILDREN]):
             pending[n_pending] = records[node, record.FIRST_CHILD] + branch
             n_pending += 1
-        if n_kept > kept_before:  # The children take their turns in the order of their histograms.
-            pending[n_pending - 2], pending[n_pending - 1] = kept.owners[n_kept - 2], kept.owners[n_kept - 1]
+        if n_cached > cached_before:  # Pop the children in the order of their cached histograms.
+            for back in (1, 2):
+                pending[n_pending - back] = cache.owners[n_cached - back]
     return n_pending
 
 
@@ -200,6 +200,7 @@ def _split_if_worthwhile(
     rows: np.ndarray,
     candidates: np.ndarray,
 ) -> None:
+    """Find the node's best split among `candidates`. Unless a limit bars it, record it and partition rows."""
     found = scratch.found
     for slot in range(len(candidates)):
         feature = candidates[slot]
@@ -232,13 +233,13 @@ def _split_if_worthwhile(
     if not worth_splitting(params, best[scores.GAIN], facts.impurity, n_branches, budget):
         return
     codes, branches = work.present[first_bin : first_bin + n_values], work.branches[:n_values]
-    other = -1
+    pooled_branch = -1
     if params.multiway and not numeric:
         n_large = 0
         for value in range(n_values):
             small = scratch.sizes[value] < params.min_rows
-            other = n_branches - 1 if small else other
-            branches[value] = other if small else n_large
+            pooled_branch = n_branches - 1 if small else pooled_branch
+            branches[value] = pooled_branch if small else n_large
             n_large += not small
     else:
         ordering = int(best[scores.ORDERING])
@@ -249,8 +250,8 @@ def _split_if_worthwhile(
         builder, node, feature, not numeric, codes, branches, best[scores.SIGNAL_SHARE]
     )
     builder.gain[node] = best[scores.GAIN]
-    if other >= 0:
-        builder.records[first_child + other, record.POOLED] = 1
+    if pooled_branch >= 0:
+        builder.records[first_child + pooled_branch, record.POOLED] = 1
     if params.criterion != VARIANCE:
         for value in range(n_values):
             for live in range(facts.n_live):
@@ -260,7 +261,7 @@ def _split_if_worthwhile(
     if not settle_split(params, builder, node, not numeric):
         return
     if params.criterion != VARIANCE and _children_are_leaves(params, builder.records, node):
-        return  # Their counts are all that they need.
+        return  # Leaves need only their class counts, so skip the partition.
     for value in range(n_values):
         work.marks[codes[value]] = branches[value]
     partition(table.codes[:, feature], work, builder.records, node, rows)
@@ -281,7 +282,7 @@ def _children_are_leaves(params: SplitParams, records: np.ndarray, node: int) ->
 
 @compilable
 def _estimate_variances(cells: np.ndarray, branches: np.ndarray, children: np.ndarray) -> None:
-    """Enough of a regression's stats to share a budget by. Each child gets exact ones in its turn."""
+    """Rough variances, to divide the leaf budget by. `summarise` later gives each child exact ones."""
     for value in range(len(branches)):
         for column in range(scores.SQUARES + 1):
             children[branches[value], column] += cells[value, column]

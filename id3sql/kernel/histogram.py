@@ -22,12 +22,12 @@ from id3sql.kernel.splitter import (
     sort_by,
 )
 
-# A deep node's rows are scattered, so each is fetched from memory this many turns before its use.
-_AHEAD = 12
+# A deep node's rows are scattered, so each is prefetched this many iterations before its use.
+_PREFETCH_DISTANCE = 12
 
 
 class TrainingArrays(NamedTuple):
-    """Arrays that a task lacks are empty."""
+    """`classes` is empty for regression, `targets` for classification, and `weights` if there are none."""
 
     codes: np.ndarray
     classes: np.ndarray
@@ -37,7 +37,7 @@ class TrainingArrays(NamedTuple):
     first_bin: np.ndarray  # Of each feature in the histogram, and then the end.
     categorical: np.ndarray
     chance_charges: np.ndarray
-    full_sums: np.ndarray  # Whether a regression keeps the squares and records of a feature's values.
+    full_sums: np.ndarray  # By feature: whether a regression also sums squares and counts unweighted rows.
 
 
 class Workspace(NamedTuple):
@@ -47,15 +47,15 @@ class Workspace(NamedTuple):
     flat_histogram: np.ndarray
     present: np.ndarray  # From each feature's first bin on: its codes at the node, ascending.
     n_present: np.ndarray
-    marks: np.ndarray
+    marks: np.ndarray  # By code: a flag in `gather`, the branch in `partition`. Otherwise 0.
     branches: np.ndarray
     live: np.ndarray  # The classes present at the node.
-    drawn: np.ndarray
+    drawn: np.ndarray  # The candidate features.
     slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
 
 
 class KeptHistograms(NamedTuple):
-    """A stack of flat histograms for waiting nodes. Inside `Workspace`, it would slow every call."""
+    """A stack of cached histograms for pending nodes. Inside `Workspace`, it would slow every call."""
 
     histograms: np.ndarray
     owners: np.ndarray  # The node of each, then -1.
@@ -70,7 +70,7 @@ def summarise(
     rows: np.ndarray,
     stats: np.ndarray,
 ) -> tuple[NodeFacts, float]:
-    """Fill in a node's sums, and its stats unless its parent has. Returns its facts and its centre."""
+    """Fill in a node's sums, and its stats unless its parent has. Also returns a regression's mean."""
     weights, weighted = table.weights, len(table.weights) > 0
     n_rows = centre = half_range = 0.0
     n_live = 0
@@ -114,6 +114,7 @@ def summarise(
 def fill_histogram(
     table: TrainingArrays, work: Workspace, rows: np.ndarray, candidates: np.ndarray, centre: float
 ) -> None:
+    """Add `rows` to each candidate feature's bins. Regression targets are summed relative to `centre`."""
     codes, classes, targets, weights = table.codes, table.classes, table.targets, table.weights
     cells, slots, width = work.flat_histogram, work.slots, np.uint64(work.histogram.shape[1])
     n_full, n_plain = 0, 0
@@ -123,26 +124,26 @@ def fill_histogram(
         n_full += table.full_sums[feature]
         n_plain += not table.full_sums[feature]
     for index in range(len(rows)):
-        row, later = rows[index], rows[min(index + _AHEAD, len(rows) - 1)]
-        prefetch(codes, later)
-        weight, own = 1.0, codes[row]
+        row, ahead = rows[index], rows[min(index + _PREFETCH_DISTANCE, len(rows) - 1)]
+        prefetch(codes, ahead)
+        weight, row_codes = 1.0, codes[row]
         if len(weights):
-            prefetch(weights, later)
+            prefetch(weights, ahead)
             weight = weights[row]
         if len(classes):
-            prefetch(classes, later)
+            prefetch(classes, ahead)
             label = np.uint64(classes[row])
             for slot in range(len(candidates)):
-                cells[slots[slot, 1] + own[slots[slot, 0]] * width + label] += weight
+                cells[slots[slot, 1] + row_codes[slots[slot, 0]] * width + label] += weight
         else:
-            prefetch(targets, later)
+            prefetch(targets, ahead)
             offset = weight * (targets[row] - centre)
             for slot in range(len(candidates)):
-                cell = slots[slot, 1] + own[slots[slot, 0]] * width
+                cell = slots[slot, 1] + row_codes[slots[slot, 0]] * width
                 cells[cell] += weight
                 cells[cell + np.uint64(TOTAL)] += offset
             for slot in range(n_full):
-                cell = slots[slot, 1] + own[slots[slot, 0]] * width
+                cell = slots[slot, 1] + row_codes[slots[slot, 0]] * width
                 cells[cell + np.uint64(SQUARES)] += offset * (targets[row] - centre)
                 cells[cell + np.uint64(UNWEIGHTED)] += 1
 
@@ -155,24 +156,23 @@ def subtract_histograms(
     records: np.ndarray,
     left: int,
     candidates: np.ndarray,
-    n_kept: int,
+    n_cached: int,
 ) -> int:
-    """From their parent's histogram, keep those of two siblings, the smaller on top. Returns how many."""
+    """Cache two siblings' histograms: count the smaller, and subtract for the larger. Returns 2, or 0."""
     left_is_smaller = records[left, record.N_UNWEIGHTED] < records[left + 1, record.N_UNWEIGHTED]
     smaller, larger = (left, left + 1) if left_is_smaller else (left + 1, left)
-    cells, kept = work.flat_histogram, stack.histograms
-    if n_kept + 2 > len(kept) or np.int64(records[larger, record.N_UNWEIGHTED]) * len(candidates) < 4 * len(
-        cells
-    ):
+    cells, cache = work.flat_histogram, stack.histograms
+    cells_saved = np.int64(records[larger, record.N_UNWEIGHTED]) * len(candidates)
+    if n_cached + 2 > len(cache) or cells_saved < 4 * len(cells):
         return 0
     for cell in range(len(cells)):
-        kept[n_kept, cell], cells[cell] = cells[cell], 0
+        cache[n_cached, cell], cells[cell] = cells[cell], 0
     rows = work.rows[records[smaller, record.FIRST_ROW] :][: records[smaller, record.N_UNWEIGHTED]]
     fill_histogram(table, work, rows, candidates, 0.0)
     for cell in range(len(cells)):
-        kept[n_kept, cell] -= cells[cell]
-        kept[n_kept + 1, cell], cells[cell] = cells[cell], 0
-    stack.owners[n_kept], stack.owners[n_kept + 1] = larger, smaller
+        cache[n_cached, cell] -= cells[cell]
+        cache[n_cached + 1, cell], cells[cell] = cells[cell], 0
+    stack.owners[n_cached], stack.owners[n_cached + 1] = larger, smaller
     return 2
 
 
@@ -215,10 +215,10 @@ def partition(column: np.ndarray, work: Workspace, records: np.ndarray, node: in
     """Sort a node's rows by the branch that `work.marks` gives each code, keeping their order."""
     spare, branch_of = work.spare_rows, work.marks
     children = records[records[node, record.FIRST_CHILD] :][: records[node, record.N_CHILDREN]]
-    if len(children) == 2:  # Written without a branch, which would be mispredicted half the time.
+    if len(children) == 2:  # Branchless, since an `if` would be mispredicted half the time.
         n_left = n_right = np.uint64(0)
         for index in range(len(rows)):
-            prefetch(column, rows[min(index + 4 * _AHEAD, len(rows) - 1)])
+            prefetch(column, rows[min(index + 4 * _PREFETCH_DISTANCE, len(rows) - 1)])
             row = rows[index]
             right = np.uint64(branch_of[column[row]])
             rows[n_left] = spare[n_right] = row

@@ -1,4 +1,4 @@
-"""From rows of codes to scores and classes. The UDF runs this too, so it holds no more than it needs."""
+"""From binned rows to probabilities and classes. It is sent to Spark's workers, so it is kept small."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from id3sql.core.model.outputs import Cutoff, decide
 from id3sql.kernel.router import Router
 
 _MOST_SCORES = 2_000_000  # Held at once, as rows times classes.
-_MOST_PLAIN_VALUES = 16_000_000  # Beyond this many, a forest keeps counts in their place.
+_MOST_PLAIN_VALUES = 16_000_000  # Beyond this many probabilities, a forest keeps class counts instead.
 
 
 class Predictions(NamedTuple):
@@ -38,14 +38,14 @@ class _LeafCounts:
         self.counts = counts.astype(np.min_scalar_type(int(counts.max()))) if is_whole else counts
 
     def take(self, nodes: np.ndarray, axis: int) -> np.ndarray:
-        """As an array of the tree's values would."""
+        """Like `tree.values.take`."""
         if len(nodes) > len(self.counts):
             return smoothed_rates(self.counts, self.prior_counts).take(self.row_of.take(nodes), axis)
         return smoothed_rates(self.counts.take(self.row_of.take(nodes), axis), self.prior_counts)
 
 
 class Predictor:
-    """`on_codes` walks the training table's own codes; otherwise `router.encode` makes the codes."""
+    """With `on_codes`, rows come in the training bins; otherwise `router.encode` bins them."""
 
     def __init__(
         self,
@@ -64,12 +64,12 @@ class Predictor:
             root: _LeafCounts(tree) if is_large else np.ascontiguousarray(tree.values)
             for root, tree in zip(self.roots, trees, strict=True)
         }
-        self._decided: dict[Cutoff | None, np.ndarray] = {}
+        self._by_cutoff: dict[Cutoff | None, np.ndarray] = {}
 
     def slices(self, n_rows: int) -> Iterator[slice]:
-        """Runs of rows whose scores take little memory, however many classes there are."""
-        most = _MOST_SCORES // self.n_outputs
-        return (slice(start, start + most) for start in range(0, max(n_rows, 1), most))
+        """Slices of rows whose scores take little memory, however many classes there are."""
+        size = _MOST_SCORES // self.n_outputs
+        return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 
     def predict(
         self, codes: np.ndarray, cutoff: Cutoff | None = None, with_scores: bool = True
@@ -89,9 +89,9 @@ class Predictor:
             yield Predictions(predicted, scores if with_scores else scores[:0].copy(), stops, unseen)
 
     def _node_predictions(self, cutoff: Cutoff | None) -> np.ndarray:
-        if cutoff not in self._decided:
-            self._decided[cutoff] = decide(np.asarray(self._values_by_root[0]), self.class_weights, cutoff)
-        return self._decided[cutoff]
+        if cutoff not in self._by_cutoff:
+            self._by_cutoff[cutoff] = decide(np.asarray(self._values_by_root[0]), self.class_weights, cutoff)
+        return self._by_cutoff[cutoff]
 
     def _forest_scores(self, codes: np.ndarray, unseen: np.ndarray) -> np.ndarray:
         total = np.zeros((len(codes), self.n_outputs))

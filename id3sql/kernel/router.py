@@ -1,4 +1,4 @@
-"""The walk from a root to the node where a row stops: for training rows, predictions and the UDF alike."""
+"""Routing rows from a root to the node where they stop, like scikit-learn's `apply`."""
 
 from __future__ import annotations
 
@@ -13,30 +13,30 @@ from id3sql.core.data.bins import Feature, beyond_all, encode_columns
 from id3sql.core.data.columns import Cells
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, ranges, splits_by_feature, starts
 
-# A turn is twice the branch to take, plus 1 if the value is unseen at the node.
+# A decision is twice the branch to take, plus 1 if the value is unseen at the node; or _STOP.
 _STOP = -1
-_COLUMN, _FIRST_CHILD, _TURNS, _IF_MISSING = range(4)
-_DENSE_UP_TO_CODES = 64  # A turn then fits in a byte.
+_COLUMN, _FIRST_CHILD, _OFFSET, _IF_MISSING = range(4)
+_DENSE_UP_TO_CODES = 64  # A decision then fits in a byte.
 _CHUNK = 256
-_COMPILE_FROM_WALKS = 60_000
+_COMPILE_FROM_ROWS = 60_000
 
 
 class Router:
-    """Walks rows of codes. Every split is a look-up in one table of turns, so a step does not branch.
+    """Routes binned rows. Every split is a look-up in one table of decisions, so a step does not branch.
 
-    All thresholds share a ramp of turns, entered at different offsets. A split on many categories keeps
-    sorted (node, code) keys instead, since a full row of the table for each would be too large.
+    All thresholds share a run of lefts followed by rights, entered at different offsets. A split on many
+    categories keeps sorted (node, code) keys instead, since an entry for each code would be too large.
     """
 
     def __init__(self, features: Sequence[Feature], nodes: Nodes) -> None:
         self.features = list(features)
         self.n_codes = max((feature.n_codes + 1 for feature in features), default=1)
-        ramp = max((len(each.edges) + 2 for each in features if not each.categorical), default=0)
+        run_length = max((len(each.edges) + 2 for each in features if not each.categorical), default=0)
         self.steps = np.zeros((len(nodes), 4), np.int32)
         self.steps[:, _COLUMN], self.steps[:, _FIRST_CHILD] = nodes.feature, nodes.first_child
         self.otherwise = np.full(len(nodes), _STOP, np.int8)
-        tables = [np.repeat(np.array([0, 2], np.int8), ramp)]
-        keys, key_turns = [np.array([np.iinfo(np.int64).max])], [np.array([_STOP])]
+        tables = [np.repeat(np.array([0, 2], np.int8), run_length)]
+        keys, key_decisions = [np.array([np.iinfo(np.int64).max])], [np.array([_STOP])]
         two_way = np.flatnonzero(nodes.n_children == 2)
         heavier = np.zeros(len(nodes), np.int8)
         heavier[two_way] = 2 * nodes.heavier_branch(two_way) + 1
@@ -45,29 +45,29 @@ class Router:
             if not feature.categorical:
                 thresholds = nodes.threshold_bits[splits].view(feature.edges.dtype)
                 last_left = np.searchsorted(feature.edges, thresholds, side="right")
-                last_left[thresholds == beyond_all(thresholds.dtype)] = ramp - 1
-                self.steps[splits, _TURNS] = ramp - 1 - last_left
+                last_left[thresholds == beyond_all(thresholds.dtype)] = run_length - 1
+                self.steps[splits, _OFFSET] = run_length - 1 - last_left
                 missing = nodes.missing_branch[splits]
                 self.steps[splits, _IF_MISSING] = np.where(missing == NONE_SEEN, heavier[splits], 2 * missing)
                 continue
             if not feature.splits_by_value(nodes.multiway):
                 self.otherwise[splits] = heavier[splits]
-            owner, codes, turns = _category_turns(nodes, splits)
+            owner, codes, decisions = _category_decisions(nodes, splits)
             self.steps[splits, _IF_MISSING] = self.otherwise[splits]
-            self.steps[splits[owner[codes == 0]], _IF_MISSING] = turns[codes == 0]
+            self.steps[splits[owner[codes == 0]], _IF_MISSING] = decisions[codes == 0]
             width = feature.n_codes + 1
             if width <= _DENSE_UP_TO_CODES:
                 table = np.repeat(self.otherwise[splits], width)
-                table[owner * width + codes] = turns
-                self.steps[splits, _TURNS] = sum(map(len, tables)) + np.arange(len(splits)) * width
+                table[owner * width + codes] = decisions
+                self.steps[splits, _OFFSET] = sum(map(len, tables)) + np.arange(len(splits)) * width
                 tables.append(table)
             else:
-                self.steps[splits, _TURNS] = -1
+                self.steps[splits, _OFFSET] = -1
                 keys.append(splits[owner].astype(np.int64) << 32 | codes)
-                key_turns.append(turns)
-        self.turns = np.concatenate(tables)
+                key_decisions.append(decisions)
+        self.decisions = np.concatenate(tables)
         order = np.argsort(np.concatenate(keys))
-        self.keys, self.key_turns = np.concatenate(keys)[order], np.concatenate(key_turns)[order]
+        self.keys, self.key_decisions = np.concatenate(keys)[order], np.concatenate(key_decisions)[order]
 
     @classmethod
     def for_new_rows(cls, features: Sequence[Feature], nodes: Nodes) -> Router:
@@ -96,23 +96,23 @@ class Router:
     ) -> np.ndarray:
         """The node where each row stops. `unseen`, filled with -1, gets the first column unseen on the way.
 
-        `n_trees` says how many such walks are coming, which decides whether compiling pays.
+        `n_trees` says how many trees these rows will go through, which decides whether compiling pays.
         """
         stops = np.full(len(codes), root, np.int32)
         if len(codes) == 0 or self.steps[root, _COLUMN] == LEAF:
             return stops
         unseen = np.empty(0, np.int32) if unseen is None else unseen
-        tables = (self.steps, self.turns, self.otherwise, self.keys, self.key_turns)
+        tables = (self.steps, self.decisions, self.otherwise, self.keys, self.key_decisions)
         arrays = (codes, *tables, stops, unseen, np.empty(_CHUNK, np.uint32))
-        if len(codes) * n_trees < _COMPILE_FROM_WALKS and not numba_is_loaded():
-            _walk(*(array.data for array in arrays))  # Python indexes a memoryview faster than an array.
+        if len(codes) * n_trees < _COMPILE_FROM_ROWS and not numba_is_loaded():
+            _route(*(array.data for array in arrays))  # Python indexes a memoryview faster than an array.
         else:
-            compiled(_walk)(*arrays)
+            compiled(_route)(*arrays)
         return stops
 
 
-def _category_turns(nodes: Nodes, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each category listed under these splits: which of them lists it, its code and its turn."""
+def _category_decisions(nodes: Nodes, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each category listed under these splits: which of them lists it, its code and its decision."""
     n_children = nodes.n_children[splits]
     children = ranges(nodes.first_child[splits], n_children)
     owner = np.repeat(np.arange(len(splits)), n_children)
@@ -122,46 +122,46 @@ def _category_turns(nodes: Nodes, splits: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.repeat(owner, counts), codes, np.repeat(2 * branch, counts)
 
 
-def _walk(
+def _route(
     codes: Any,
     steps: Any,
-    turns: Any,
+    decisions: Any,
     otherwise: Any,
     keys: Any,
-    key_turns: Any,
+    key_decisions: Any,
     stops: Any,
     unseen: Any,
-    walking: Any,
+    active: Any,
 ) -> None:
-    # The rows of a chunk take one step each in turn, so that their memory reads overlap.
+    """Move `stops` down. The rows of a chunk advance a level at a time, so their memory reads overlap."""
     for start in range(0, len(stops), _CHUNK):
-        n_walking = min(_CHUNK, len(stops) - start)
-        for index in range(n_walking):
-            walking[index] = start + index
-        while n_walking:
-            n_still = 0
-            for index in range(n_walking):
-                row = walking[index]
+        n_active = min(_CHUNK, len(stops) - start)
+        for index in range(n_active):
+            active[index] = start + index
+        while n_active:
+            n_next = 0
+            for index in range(n_active):
+                row = active[index]
                 node = stops[row]
                 column = steps[node, _COLUMN]
                 code = codes[row, column]
-                if steps[node, _TURNS] >= 0:
-                    turn = turns[steps[node, _TURNS] + code]
+                if steps[node, _OFFSET] >= 0:
+                    decision = decisions[steps[node, _OFFSET] + code]
                 else:
                     key, low, high = node * 2**32 + code, 0, len(keys) - 1
                     while low < high:
                         middle = (low + high) >> 1
                         low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-                    turn = key_turns[low] if keys[low] == key else otherwise[node]
+                    decision = key_decisions[low] if keys[low] == key else otherwise[node]
                 if_missing = steps[node, _IF_MISSING]
-                turn = turn if code else if_missing
-                if turn & 1:
+                decision = decision if code else if_missing
+                if decision & 1:
                     if len(unseen) and unseen[row] < 0:
                         unseen[row] = column
-                    if turn == _STOP:
+                    if decision == _STOP:
                         continue
-                node = steps[node, _FIRST_CHILD] + (turn >> 1)
+                node = steps[node, _FIRST_CHILD] + (decision >> 1)
                 stops[row] = node
-                walking[n_still] = row
-                n_still += steps[node, _COLUMN] != LEAF
-            n_walking = n_still
+                active[n_next] = row
+                n_next += steps[node, _COLUMN] != LEAF
+            n_active = n_next

@@ -1,4 +1,4 @@
-"""The kernel's twin of queries/score.py: one feature's best split, from its histogram at a node."""
+"""Each feature's best split at a node, from its histogram. It must agree with the split search in SQL."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from id3sql.core.model.split_params import (
 
 # The rows of `Scratch.sums`. They hold the classes present at the node, or else a regression's sums.
 ALL, LEFT, RIGHT, CLASS_WEIGHT = range(4)
-# A regression's sums, about the node's mean. The last two are kept only where a rule reads them.
+# A regression's sums, about the node's mean. The last two are kept only where they are needed.
 ROWS, TOTAL, SQUARES, UNWEIGHTED = range(4)
 # The columns of `Scratch.found`.
 GAIN, ADJUSTED_GAIN, SPLIT_INFO, ORDERING, STEP, N_BRANCHES, SIGNAL_SHARE = range(7)
@@ -29,11 +29,11 @@ _N_LOG_N = np.arange(4096) * np.log2(np.maximum(np.arange(4096), 1))
 
 class NodeFacts(NamedTuple):
     rows: float
-    size: float  # The rows, steered by the class weights.
-    cost: float
+    size: float  # The class-weighted rows.
+    cost: float  # See `size_and_cost`.
     impurity: float
-    half_range: float
-    n_live: int
+    half_range: float  # Of a regression's targets.
+    n_live: int  # How many classes are present, or how many sums a regression has.
 
 
 class Scratch(NamedTuple):
@@ -41,9 +41,9 @@ class Scratch(NamedTuple):
     cells: np.ndarray  # For each value present: what `sums` holds for the node.
     sizes: np.ndarray  # The rows of each value present.
     order: np.ndarray
-    positions: np.ndarray
-    cuts: np.ndarray  # The gain, layout, step and left size of the cuts that were the best so far, or nearly.
-    found: np.ndarray
+    positions: np.ndarray  # The sort key of each value in `order`.
+    cuts: np.ndarray  # The gain, ordering, step and left size of each cut that was, or tied, the best.
+    found: np.ndarray  # The best split of each candidate feature.
 
 
 @compilable
@@ -93,6 +93,7 @@ def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> t
 def score_branch_per_value(
     params: SplitParams, node: NodeFacts, work: Scratch, n_values: int, slot: int
 ) -> None:
+    """Score a multiway split into `found[slot]`. Values with too few rows are pooled in one branch."""
     sums = work.sums
     sums[RIGHT, : node.n_live] = 0
     cost = split_info = pooled_rows = 0.0
@@ -109,16 +110,11 @@ def score_branch_per_value(
             cost += branch_cost
             split_info += size / node.size * np.log2(node.size / size) if params.gain_ratio else 0.0
     n_branches = n_large + (pooled_rows > 0)
-    if (
-        n_large + (pooled_rows > 0 and pooled_rows >= params.min_rows) >= 2
-        and n_branches <= params.max_branches
-    ):
+    n_large += pooled_rows > 0 and pooled_rows >= params.min_rows
+    if n_large >= 2 and n_branches <= params.max_branches:
         found = work.found[slot]
-        found[GAIN], found[SPLIT_INFO], found[N_BRANCHES] = (
-            (node.cost - cost) / node.size,
-            split_info,
-            n_branches,
-        )
+        found[GAIN] = (node.cost - cost) / node.size
+        found[SPLIT_INFO], found[N_BRANCHES] = split_info, n_branches
 
 
 @compilable
@@ -131,10 +127,10 @@ def arrange(
     missing: bool,
     ordering: int,
 ) -> None:
-    """Put the values in the order of one layout, which cuts then divide."""
+    """Sort the values into `work.order`, so that the left side of each candidate split is a prefix."""
     order, positions = work.order, work.positions
     if numeric:
-        shift = 1 if missing and ordering == 0 else 0  # Layout 0 has the missing last, layout 1 first.
+        shift = 1 if missing and ordering == 0 else 0  # Missing values go last, or in ordering 1 first.
         for index in range(n_values):
             order[index], positions[index] = index + shift, index
         order[n_values - 1] = 0 if shift else n_values - 1
@@ -160,9 +156,9 @@ def arrange(
 
 @compilable
 def _skip_ties(node: NodeFacts, work: Scratch, n_values: int) -> tuple[int, float]:
-    """No cut parts the values that tie for the first position. If they are most, sum them by subtraction.
+    """No cut separates values that tie for the lowest key. If they are most, sum them by subtraction.
 
-    Returns the place to go on from, and the rows before it, whose sums are then in LEFT.
+    Returns the index to go on from, and the rows before it, whose sums are then in LEFT.
     """
     start, rows = 0, node.rows
     while start < n_values - 1 and work.positions[start + 1] == work.positions[0]:
@@ -188,14 +184,9 @@ def score_cuts(
     missing: bool,
     slot: int,
 ) -> None:
-    sums, cuts, cells, sizes, order, positions = (
-        work.sums,
-        work.cuts,
-        work.cells,
-        work.sizes,
-        work.order,
-        work.positions,
-    )
+    """Put a feature's best two-way split in `found[slot]`, trying each cut of each ordering of its values."""
+    sums, cuts, cells = work.sums, work.cuts, work.cells
+    sizes, order, positions = work.sizes, work.order, work.positions
     if numeric:
         n_orderings = 2 if missing else 1
     elif params.n_classes <= 2:
@@ -224,12 +215,8 @@ def score_cuts(
             gain = (node.cost - left_cost - right_cost) / node.size
             if gain >= best - tie:
                 best = max(best, gain)
-                cuts[n_cuts, 0], cuts[n_cuts, 1], cuts[n_cuts, 2], cuts[n_cuts, 3] = (
-                    gain,
-                    ordering,
-                    step,
-                    left_size,
-                )
+                cuts[n_cuts, 0], cuts[n_cuts, 1] = gain, ordering
+                cuts[n_cuts, 2], cuts[n_cuts, 3] = step, left_size
                 n_cuts += 1
     chosen = -1
     for cut in range(n_cuts):
@@ -246,7 +233,7 @@ def score_cuts(
 
 @compilable
 def signal_share(params: SplitParams, node: NodeFacts, work: Scratch, n_values: int) -> float:
-    """The share of the differences between a column's values that is not chance; see queries/chance.py."""
+    """The share of the differences between a column's values that is not due to chance, from 0 to 1."""
     regression = params.criterion == VARIANCE
     whole = by_value = own = 0.0
     for live in range(TOTAL if regression else 0, TOTAL + 1 if regression else node.n_live):
@@ -260,17 +247,17 @@ def signal_share(params: SplitParams, node: NodeFacts, work: Scratch, n_values: 
         own += work.cells[value, SQUARES] / work.sizes[value] if regression else 1.0
     explained = by_value - whole
     spread = max((work.sums[ALL, SQUARES] if regression else node.rows) - whole, 0.0)
-    thinness = min(params.design_effect * (n_values - 1) / max(node.rows - 1, 1.0), 1.0)
-    deviation = params.design_effect * math.sqrt(2 * (n_values - 1) * (1 - thinness)) * spread / node.rows
-    chance = thinness * own / n_values * node.rows + CHANCE_MARGIN * deviation
-    if thinness >= 1 or explained <= max(chance, 0.0):
+    df_ratio = min(params.design_effect * (n_values - 1) / max(node.rows - 1, 1.0), 1.0)
+    deviation = params.design_effect * math.sqrt(2 * (n_values - 1) * (1 - df_ratio)) * spread / node.rows
+    chance = df_ratio * own / n_values * node.rows + CHANCE_MARGIN * deviation
+    if df_ratio >= 1 or explained <= max(chance, 0.0):
         return 0.0
     return 1 - max(chance, 0.0) / explained
 
 
 @compilable
 def choose_candidate(params: SplitParams, node: NodeFacts, found: np.ndarray, n_candidates: int) -> int:
-    """The slot of the best feature, or -1. MERIT comes in as the gain less its charges."""
+    """The slot of the best feature, or -1. For C4.5: the best gain ratio among gains of at least average."""
     tie, total, n_eligible = TIE * abs(node.impurity), 0.0, 0  # Below 0, even the best would not tie.
     for slot in range(n_candidates):
         if found[slot, ADJUSTED_GAIN] > tie:
@@ -283,10 +270,9 @@ def choose_candidate(params: SplitParams, node: NodeFacts, found: np.ndarray, n_
     best = -np.inf
     for slot in range(n_candidates):
         if params.gain_ratio:
-            above_average = found[slot, ADJUSTED_GAIN] >= total / n_eligible - tie
-            found[slot, ADJUSTED_GAIN] = (
-                found[slot, ADJUSTED_GAIN] / found[slot, SPLIT_INFO] if above_average else -np.inf
-            )
+            gain = found[slot, ADJUSTED_GAIN]
+            above_average = gain >= total / n_eligible - tie
+            found[slot, ADJUSTED_GAIN] = gain / found[slot, SPLIT_INFO] if above_average else -np.inf
         best = max(best, found[slot, ADJUSTED_GAIN])
     chosen = 0
     while found[chosen, ADJUSTED_GAIN] < best - tie:

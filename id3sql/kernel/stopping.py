@@ -1,6 +1,6 @@
-"""How far the children of a new split may grow. The SQL step and the kernel both ask here.
+"""Early stopping and `max_leaves`, for splits found by SQL and by the kernel alike.
 
-Each node has a budget: the most leaves that it may become. A budget of 1 makes it a leaf.
+Each node has a leaf budget: the most leaves that its subtree may have. A budget of 1 makes it a leaf.
 """
 
 from __future__ import annotations
@@ -19,32 +19,32 @@ from id3sql.kernel.description_length import gain_over_chance, many_valued_savin
 def settle_split(params: SplitParams, builder: TreeBuilder, node: int, categorical: bool) -> bool:
     """Give the newest split's children their budgets, or undo it. Returns whether it stays.
 
-    It needs the stats of the node and of its children, unless the tree grows without either limit.
+    It needs the stats of the node and of its children, unless early stopping and `max_leaves` are both off.
     """
     records = builder.records
     children = records[records[node, record.FIRST_CHILD] :][: records[node, record.N_CHILDREN]]
-    likely_saving, most_saving = (
-        _savings(params, builder, node, categorical) if params.stops_early else (np.inf, np.inf)
-    )
+    likely_saving = max_saving = np.inf
+    if params.stops_early:
+        likely_saving, max_saving = _savings(params, builder, node, categorical)
     # One weak split may uncover a strong one, as in an exclusive or. Two in a row rarely do. Under a weak
-    # split of many branches some would pay by luck, so there a split also pays for naming its branch.
+    # split of many branches some would look strong by chance, so a split there also pays for its branch.
     n_siblings = records[node, record.UNPAID_BRANCHES]
-    unpaid = likely_saving <= np.log(max(n_siblings - 1, 1))
-    ends = unpaid and n_siblings > 0
-    if ends and most_saving <= 0:  # Pruning would remove it for certain.
+    is_weak = likely_saving <= np.log(max(n_siblings - 1, 1))
+    stops = is_weak and n_siblings > 0
+    if stops and max_saving <= 0:  # Pruning would remove it for certain.
         undo_split(builder, node)
         return False
     for child in range(len(children)):
-        children[child, record.UNPAID_BRANCHES] = len(children) if unpaid else 0
-        children[child, record.BUDGET] = 1 if ends else UNLIMITED
-    if params.leaf_budget != UNLIMITED and not ends:
+        children[child, record.UNPAID_BRANCHES] = len(children) if is_weak else 0
+        children[child, record.BUDGET] = 1 if stops else UNLIMITED
+    if params.leaf_budget != UNLIMITED and not stops:
         _share_budget(params, builder, node)
     return True
 
 
 @compilable
 def _savings(params: SplitParams, builder: TreeBuilder, node: int, categorical: bool) -> tuple[float, float]:
-    """An estimate of what pruning will find, at a nat for each new rate; and the most that it can find."""
+    """The description length that the split saves: an estimate, at a nat a parameter, and an upper bound."""
     first, n_children = builder.records[node, record.FIRST_CHILD], builder.records[node, record.N_CHILDREN]
     gain, n_classes = _total_entropy(builder.stats[node]), 0
     for child in range(first, first + n_children):
@@ -60,14 +60,14 @@ def _savings(params: SplitParams, builder: TreeBuilder, node: int, categorical: 
 
 @compilable
 def _share_budget(params: SplitParams, builder: TreeBuilder, node: int) -> None:
-    """Each child gets a leaf, and the rest go by what is left to explain, so a pure child takes no more."""
+    """Each child gets one leaf, and the rest in proportion to its total impurity."""
     first, n_children = builder.records[node, record.FIRST_CHILD], builder.records[node, record.N_CHILDREN]
     total = 0.0
     for child in range(first, first + n_children):
-        total += _unexplained(params, builder.stats, node, child)
+        total += _total_impurity(params, builder.stats, node, child)
     spare, running, given = builder.records[node, record.BUDGET] - n_children, 0.0, 0
     for child in range(first, first + n_children):
-        running += _unexplained(params, builder.stats, node, child)
+        running += _total_impurity(params, builder.stats, node, child)
         # A little over a half, so that the order of a sum never decides how an even share rounds.
         due = int(spare * running / total + 0.500001) if total > 0 else 0
         builder.records[child, record.BUDGET] = 1 + due - given
@@ -75,7 +75,7 @@ def _share_budget(params: SplitParams, builder: TreeBuilder, node: int) -> None:
 
 
 @compilable
-def _unexplained(params: SplitParams, stats: np.ndarray, parent: int, child: int) -> float:
+def _total_impurity(params: SplitParams, stats: np.ndarray, parent: int, child: int) -> float:
     if params.n_classes:
         return _total_entropy(stats[child])
     is_rounding_noise = stats[child, VARIANCE] < 1e-9 * stats[parent, VARIANCE]

@@ -1,4 +1,4 @@
-"""The features that a forest's node may split on, drawn from a key that only its path decides."""
+"""`max_features`: the random features that a node may split on, seeded by its path from the root."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _KEYS = 2**31
 
 
 class Subspaces(NamedTuple):
-    """A row for each tree. Its pool of features has the strong stratum first."""
+    """A row for each tree. Its pool lists the features, with the `n_strong` informative ones first."""
 
     pools: np.ndarray
     n_pool: np.ndarray
@@ -25,9 +25,8 @@ class Subspaces(NamedTuple):
 def one_stratum(n_trees: int, n_features: int, n_candidates: int | None = None) -> Subspaces:
     pools = np.tile(np.arange(n_features, dtype=np.int32), (n_trees, 1))
     sizes = np.full(n_trees, n_features)
-    return Subspaces(
-        pools, sizes, sizes, np.ones(n_trees), n_candidates or n_features, n_candidates is not None
-    )
+    shuffled = n_candidates is not None
+    return Subspaces(pools, sizes, sizes, np.ones(n_trees), n_candidates or n_features, shuffled)
 
 
 @compilable
@@ -49,28 +48,28 @@ def draw_candidates(subspaces: Subspaces, tree: int, key: int, attempt: int, scr
     n_pool, n_strong = subspaces.n_pool[tree], subspaces.n_strong[tree]
     if attempt * subspaces.n_candidates >= n_pool:
         return 0
-    left, drawn = scratch[:n_pool], scratch[n_pool:]
+    remaining, drawn = scratch[:n_pool], scratch[n_pool:]
     for index in range(n_pool):
-        left[index] = subspaces.pools[tree, index]
+        remaining[index] = subspaces.pools[tree, index]
     if not subspaces.shuffled:
         return n_pool
     n_drawn = min((attempt + 1) * subspaces.n_candidates, n_pool)
     key = next_key(key ^ 0x5BD1E995)
-    owed = key / _KEYS  # Starting at random rounds the strong stratum's share up or down without bias.
+    quota = key / _KEYS  # Starting at random rounds the strong stratum's share up or down without bias.
     next_strong, next_weak = 0, n_strong
     for index in range(n_drawn):
-        owed += subspaces.strong_share[tree]
-        if next_weak == n_pool or (owed >= 1 and next_strong < n_strong):
+        quota += subspaces.strong_share[tree]
+        if next_weak == n_pool or (quota >= 1 and next_strong < n_strong):
             start, stop = next_strong, n_strong
             next_strong += 1
-            owed -= 1
+            quota -= 1
         else:
             start, stop = next_weak, n_pool
             next_weak += 1
         key = next_key(key)
         pick = start + (key * int(stop - start) >> 31)
-        drawn[index] = left[pick]
-        left[pick] = left[start]
+        drawn[index] = remaining[pick]
+        remaining[pick] = remaining[start]
     count = min(subspaces.n_candidates, n_drawn)
     for index in range(count):
         scratch[index] = drawn[n_drawn - count + index]

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 
 _log = logging.getLogger(__name__)
-_counting = threading.Lock()  # Not an attribute, since a lock cannot be sent to Spark's workers.
+_lock = threading.Lock()  # Not an attribute, since a lock cannot be sent to Spark's workers.
 
 
 class UnseenRows:
@@ -19,7 +19,7 @@ class UnseenRows:
         self._has_warned = False
 
     def add(self, counts: dict[str, int], n_rows: int) -> None:
-        with _counting:
+        with _lock:
             self._counts.update(counts)
             self._n_rows += n_rows
 

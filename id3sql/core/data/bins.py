@@ -1,6 +1,6 @@
 """Features, their bins and their codes.
 
-Code 0 is a missing cell. A category's code is its place in sort order, from 1, and one past the last
+Code 0 is a missing cell. A category's code is its rank in sort order, from 1, and one past the last
 is a value never seen. A number's code is 1 plus the count of edges below it.
 """
 
@@ -83,7 +83,7 @@ class Feature:
         return multiway and self.categorical and not self.ordered
 
     def as_split(self) -> Feature:
-        """The column as the split rule sees it. Ordered levels are the numbers 1, 2 and so on."""
+        """The column as the split search sees it. Ordered levels are the numbers 1, 2 and so on."""
         if not self.ordered:
             return self
         ranks = np.arange(1.0, self.n_codes)
@@ -98,10 +98,8 @@ class Feature:
         if self.ordered:  # The user declared its levels, and a gain query needs their order.
             return self
         if self.categories is not None:
-            none = pa.nulls(0, self.categories.type)
-            return replace(
-                self, categories=none, n_omitted=self.n_codes - 1, omitted_lookalikes=self.has_lookalikes
-            )
+            empty, lookalikes = pa.nulls(0, self.categories.type), self.has_lookalikes
+            return replace(self, categories=empty, n_omitted=self.n_codes - 1, omitted_lookalikes=lookalikes)
         return replace(self, edges=self.edges[:0].copy(), n_omitted=self.n_codes - 1) if self.exact else self
 
     @functools.cached_property
@@ -115,7 +113,7 @@ class Feature:
         return _as_heap(self.edges)
 
     def index_of(self, label: Any, option: str) -> int:
-        """The place of a class that is given by its value or, as on the command line, by its text."""
+        """The index of a class that is given by its value or, as on the command line, by its text."""
         texts = [str(each) for each in self.values]
         if label in self.values:
             return self.values.index(label)
@@ -124,6 +122,7 @@ class Feature:
         raise Id3SqlError(f"{option} names {label!r}, which is not a class. {suggestion(str(label), texts)}")
 
     def encode(self, cells: Cells, out: np.ndarray, large: bool) -> None:
+        """Write each cell's bin code to `out`. `large` says that compiling the search pays."""
         if isinstance(cells, Categories):
             cells = self.with_gaps_settled(cells)
             codes = self.category_codes(cells.values, cells.indices)
@@ -142,7 +141,7 @@ class Feature:
             compiled(_descend)(cells, heap, missing, np.empty(512, np.uint64), out)
 
     def with_gaps_settled(self, cells: Categories) -> Categories:
-        """See `Spellings.with_gaps_settled`. Only text has words for gaps."""
+        """See `Spellings.with_gaps_settled`. Other types are left as they are."""
         return self.column.spellings.with_gaps_settled(cells) if self.column.spellings else cells
 
     def category_codes(self, values: pa.Array, rows: np.ndarray | None = None) -> np.ndarray:
@@ -158,7 +157,7 @@ class Feature:
 
 
 def _as_heap(edges: np.ndarray) -> np.ndarray:
-    """A complete search tree of the edges, in which the children of place p are 2p and 2p + 1."""
+    """A complete search tree of the edges, in which the children of index i are 2i and 2i + 1."""
     size = 1 << len(edges).bit_length()
     padded = np.concatenate([edges, np.full(size - len(edges), beyond_all(edges.dtype))])
     strides = (size >> depth for depth in range(size.bit_length() - 1))

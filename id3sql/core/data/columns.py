@@ -95,6 +95,7 @@ def require_columns(wanted: Sequence[str], present: Sequence[str], role: str) ->
 
 
 def to_cells(array: pa.Array | pa.ChunkedArray, column: Column) -> Cells:
+    """An Arrow column as dictionary-encoded categories, or as a NumPy array of numbers."""
     if isinstance(array, pa.ChunkedArray):
         if array.num_chunks > 1 and pa.types.is_dictionary(array.type):  # Joined, they need wider indices.
             array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
@@ -121,7 +122,7 @@ def to_numpy(array: pa.Array, missing: float = 0) -> np.ndarray:
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     if array.null_count:
-        # `np.where`, without the branch that scattered gaps would mispredict.
+        # `np.where`, without the branch that scattered nulls would mispredict.
         filler = np.array([missing], dtype).view(f"u{dtype.itemsize}")
         bits = values.view(filler.dtype) ^ filler
         bits *= to_numpy(array.is_valid().cast(pa.uint8()))

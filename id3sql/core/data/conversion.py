@@ -27,7 +27,7 @@ LOCAL_TIME = f"{_DAY}(?:{_CLOCK})?"
 ZONED_TIME = _DAY + _CLOCK + OFFSET
 
 # By the model's type, the other types whose values can mean the same.
-_STAND_INS = {
+_CONVERTIBLE_FROM = {
     **dict.fromkeys(NUMBER_TYPES, (*NUMBER_TYPES, "text")),
     **dict.fromkeys(("date", "timestamp"), (*TIME_TYPES, "text")),
     "timestamptz": ("timestamp", "text"),  # A date does not say in which zone its day starts.
@@ -45,13 +45,13 @@ def require_type(column: Column, found: str) -> None:
             "A number could be seconds, milliseconds or the digits of a date. Give times, or ISO text such "
             "as 2024-07-01 (in pandas, to_json(date_format='iso'))"
         )
-    elif found not in _STAND_INS[column.type]:
+    elif found not in _CONVERTIBLE_FROM[column.type]:
         remedy = f"Cast it to {column.type}"
     elif column.type == "text" and not (column.spellings and column.spellings.can_be_given_as(found)):
         remedy = "Replace its values with the model's words, or read it as text"
     else:
         return
-    raise Id3SqlError(_changed(column, f"is {found}. {remedy}."))
+    raise Id3SqlError(_mismatch(column, f"is {found}. {remedy}."))
 
 
 def misfit_message(column: Column, cell: str = "a cell") -> str:
@@ -62,15 +62,15 @@ def misfit_message(column: Column, cell: str = "a cell") -> str:
         fault = "no ISO date or time, such as 2024-07-01 or 2024-07-01T09:30:00"
     else:
         fault = "no plain number"
-    return _changed(column, f"has {cell}, which is {fault}. Mend such cells, or convert the column.")
+    return _mismatch(column, f"has {cell}, which is {fault}. Mend such cells, or convert the column.")
 
 
 def time_of_day_message(column: Column) -> str:
-    return _changed(column, "has a time of day. Cast it to date.")
+    return _mismatch(column, "has a time of day. Cast it to date.")
 
 
 def repeated_hour_message(column: Column) -> str:
-    return _changed(
+    return _mismatch(
         column,
         f"has no zone, and a time that occurs twice in {column.zone}, as the clocks go back. "
         "The model tells the two apart. Give the column its time zone.",
@@ -101,23 +101,23 @@ def batch_cells(batch: pa.Table | pa.RecordBatch, columns: Sequence[Column]) -> 
     return [to_cells(as_fitted(batch.column(column.name), column), column) for column in columns]
 
 
-def _changed(column: Column, how: str) -> str:
+def _mismatch(column: Column, how: str) -> str:
     return f"Column {column.name!r} was {column.type} when the model was fitted, but here it {how}"
 
 
 def _as_text(values: pa.Array) -> pa.Array:
-    if pa.types.is_decimal(values.type):  # 1.10 is the number 1.1, and no code.
+    if pa.types.is_decimal(values.type):  # 1.10 is the number 1.1, not an identifier.
         values = values.cast(pa.string()).cast(pa.float64())
     text = values.cast(pa.string())
-    return _only(text, pc.invert(pc.is_nan(values))) if pa.types.is_floating(values.type) else text
+    return _null_unless(text, pc.invert(pc.is_nan(values))) if pa.types.is_floating(values.type) else text
 
 
-def _only(values: pa.Array, kept: pa.Array) -> pa.Array:
+def _null_unless(values: pa.Array, kept: pa.Array) -> pa.Array:
     return pc.if_else(kept, values, pa.nulls(len(values), values.type))
 
 
 def _from_text(text: pa.Array, column: Column) -> pa.Array:
-    text = _only(pc.utf8_trim_whitespace(text), pc.invert(is_gap_word(text)))
+    text = _null_unless(pc.utf8_trim_whitespace(text), pc.invert(is_gap_word(text)))
     if column.type == "boolean":
         _require_all(text, f"(?i:{TRUE_WORDS}|{FALSE_WORDS})", column)
         return matches(text, f"(?i:{TRUE_WORDS})")
@@ -128,7 +128,7 @@ def _from_text(text: pa.Array, column: Column) -> pa.Array:
     _require_all(text, f"{LOCAL_TIME}|{ZONED_TIME}", column)
     text = pc.replace_substring_regex(text, "([.][0-9]{6})[0-9]+", r"\1")
     is_zoned = matches(text, ZONED_TIME)
-    zoned, local = _only(text, is_zoned), _only(text, pc.invert(is_zoned))
+    zoned, local = _null_unless(text, is_zoned), _null_unless(text, pc.invert(is_zoned))
     if column.type == "timestamptz":
         instants = _from_times(_parsed(local, None, column), column).cast(pa.timestamp("us", "UTC"))
         return pc.coalesce(_parsed(zoned, "UTC", column), instants)
@@ -137,8 +137,8 @@ def _from_text(text: pa.Array, column: Column) -> pa.Array:
 
 
 def _require_all(text: pa.Array, pattern: str, column: Column) -> None:
-    for misfit in text.filter(pc.invert(matches(text, pattern))):
-        raise Id3SqlError(misfit_message(column, repr(misfit.as_py())))
+    for invalid in text.filter(pc.invert(matches(text, pattern))):
+        raise Id3SqlError(misfit_message(column, repr(invalid.as_py())))
 
 
 def _parsed(text: pa.Array, zone: str | None, column: Column) -> pa.Array:
@@ -170,11 +170,8 @@ def _in_zone(local: pa.Array, column: Column) -> pa.Array:
             for which in ("earliest", "latest")
         )
     except pa.ArrowInvalid:
-        raise Id3SqlError(
-            _changed(
-                column, f"has no zone, and the fit's, {zone!r}, is unknown here. Give the column its zone."
-            )
-        ) from None
+        fault = f"has no zone, and the fit's, {zone!r}, is unknown here. Give the column its zone."
+        raise Id3SqlError(_mismatch(column, fault)) from None
     repeated = pc.not_equal(first, last)
     one, other = (to_numpy(each.filter(repeated).cast(pa.int64())) for each in (first, last))
     if column.edges is not None:

@@ -1,4 +1,4 @@
-"""A file's place, and the options that settle what it leaves open."""
+"""A file's path and reading options, and the defaults that a model keeps from its training file."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class FileDefaults(NamedTuple):
         missing, decimal, date_format: The options that the file was given.
         date_formats, units, decimals: Pairs of a column and the pattern, unit or decimal mark that it showed.
         padding, gap_words: Pairs of a column and the kinds of space that were trimmed from its text, or
-            the cells that were taken for gaps. Exported SQL does the same.
+            the cells that were read as missing. Exported SQL does the same.
         number_codes: The columns listed in `categorical` that were read as numbers.
         names, label: Every column's name, and the label's, if the file had no header.
     """

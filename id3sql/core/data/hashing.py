@@ -42,9 +42,8 @@ def hash_codes(codes: np.ndarray, *columns: np.ndarray) -> np.ndarray:
 def hash_cells(cells: Cells, salt: int = 0) -> np.ndarray:
     """A hash of each cell's value, the same in every block."""
     if isinstance(cells, Categories):
-        return scramble(np.concatenate([np.zeros(1, np.uint64), _hash_values(cells.values)]), salt).take(
-            cells.indices
-        )
+        by_index = np.concatenate([np.zeros(1, np.uint64), _hash_values(cells.values)])
+        return scramble(by_index, salt).take(cells.indices)
     return _hash_numbers(cells, salt)
 
 
@@ -59,6 +58,5 @@ def _hash_numbers(numbers: np.ndarray, salt: int) -> np.ndarray:
     """An integer hashes as its float does, unless that would lose digits."""
     floats = as_floats(numbers).astype(np.float64) + 0.0
     bits = np.where(np.isnan(floats), -1, floats.view(np.int64))
-    return scramble(
-        np.where(np.abs(floats) < 2**53, bits, numbers) if numbers.dtype.kind == "i" else bits, salt
-    )
+    bits = np.where(np.abs(floats) < 2**53, bits, numbers) if numbers.dtype.kind == "i" else bits
+    return scramble(bits, salt)

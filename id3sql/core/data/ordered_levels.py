@@ -31,7 +31,7 @@ def plan_feature(source: Any, name: str, options: Options) -> tuple[Column, pa.A
         return Column(name, kind, kind in ("text", "boolean") or source.is_category(name)), None
     levels = _stored_levels(categories, levels)
     if kind not in ("text", "boolean") and levels.equals(levels.take(pc.sort_indices(levels))):
-        # As numbers, values that are no level have a place too.
+        # As numbers, values between the levels can be routed too.
         return Column(name, kind, categorical=False), None
     return categories, levels
 
@@ -50,7 +50,7 @@ def common_levels(name: str, by_part: Iterable[pa.Array]) -> pa.Array | None:
 
 
 def in_order(found: Feature, levels: pa.Array) -> Feature:
-    """The feature with these levels, but spelt as in the training table, to which exported SQL is held."""
+    """The feature with these levels, spelt as in the training table, which exported SQL reads."""
     assert found.categories is not None
     ranks = replace(found, categories=levels).category_codes(found.categories)[1:] - 1
     remedy = f"Give all its levels in ordered, or drop the order with categorical=[{found.name!r}]."
@@ -82,9 +82,7 @@ def _as_array(levels: Sequence[Any], column: Column) -> pa.Array:
 
 
 def _texts(levels: Sequence[Any]) -> pa.Array:
-    return pa.array(
-        [None if level is None or level != level else str(level) for level in levels], pa.string()
-    )
+    return pa.array([None if each is None or each != each else str(each) for each in levels], pa.string())
 
 
 def _stored_levels(column: Column, levels: pa.Array) -> pa.Array:

@@ -1,7 +1,7 @@
 """Which of a model's text categories a value stands for, when a reader or a writer has respelt it.
 
-Readers trim text or leave it padded, take `NA` for a gap or for a word, and turn `TRUE` and `007` into values
-that are saved again as `True` and `7.0`. A value is the first of these that exists:
+Readers trim text or leave it padded, take `NA` for missing or for a word, and turn `TRUE` and `007` into
+values that are saved again as `True` and `7.0`. A value is the first of these that exists:
 
 1. the category that is spelt exactly so;
 2. the category that is the same but for outer spaces;
@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from id3sql.core.data.columns import Categories, to_arrow, to_numpy
-from id3sql.core.data.strings import matches, texts
+from id3sql.core.data.strings import NO_TEXT, matches, texts
 from id3sql.core.errors import Id3SqlError, listing
 
 # What pandas and other readers take for a missing cell.
@@ -59,7 +59,7 @@ class Aliases(NamedTuple):
 
 
 class Spellings:
-    """The text categories of one column. `has_missing` says whether it had gaps in training."""
+    """The text categories of one column. `has_missing` says whether training had missing values."""
 
     def __init__(self, name: str, categories: pa.Array, has_missing: bool) -> None:
         self.name, self.categories, self.has_missing = name, categories, has_missing
@@ -85,12 +85,12 @@ class Spellings:
 
     @functools.cached_property
     def gap_words(self) -> list[str]:
-        """The categories that a reader would take for gaps."""
+        """The categories that a reader would take for missing values."""
         return self.categories.filter(is_gap_word(self.categories)).to_pylist()
 
     @property
     def gap_categories(self) -> list[str]:
-        """Those that a missing cell may stand for. If training had gaps too, a gap is a gap."""
+        """Those that a missing cell may stand for; empty if training had missing cells too."""
         return [] if self.has_missing else self.gap_words
 
     @property
@@ -133,7 +133,7 @@ class Spellings:
         return np.where(indices < 0, len(self.categories), indices)
 
     def with_gaps_settled(self, cells: Categories) -> Categories:
-        """Gap words that are no category become gaps, and gaps the category, such as `NA`, they were."""
+        """Make `GAP_WORDS` missing unless they are categories; restore a category `NA` read as missing."""
         indices, values = cells
         words = np.flatnonzero(_mask(is_gap_word(values)))
         gaps = words[self.find(values.take(to_arrow(words))) == _NOT_FOUND] if len(words) else words
@@ -168,10 +168,9 @@ def is_gap_word(values: pa.Array) -> pa.Array:
 
 def _meanings(trimmed: pa.Array, number_pattern: str) -> pa.Array:
     """One spelling for each truth value, number and interval, and NULL for other text."""
-    nothing = pa.nulls(len(trimmed), pa.string())
 
     def only(pattern: str) -> pa.Array:
-        return pc.if_else(matches(trimmed, pattern), trimmed, nothing)
+        return pc.if_else(matches(trimmed, pattern), trimmed, NO_TEXT)
 
     return pc.coalesce(
         pc.utf8_lower(only(TRUTH)),

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from id3sql.core.data.columns import to_arrow, to_numpy
 from id3sql.core.data.hashing import ODD
 
-_ALL = 2**64 - 1
+_MAX_HASH = 2**64 - 1
 
 Part = tuple[np.ndarray, np.ndarray]
 
@@ -22,33 +22,32 @@ class ValueSample:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._limit = _ALL  # No value of a larger hash is in the sample.
+        self._limit = _MAX_HASH  # No value of a larger hash is in the sample.
         self._parts: list[Part] = []  # Each has ascending values.
-        self._is_settled = False
+        self._is_merged = False
 
     @property
     def is_complete(self) -> bool:
         self.settle()
-        return self._limit == _ALL
+        return self._limit == _MAX_HASH
 
     @property
     def n_distinct(self) -> float:
         """In the whole column; an estimate unless the sample is complete."""
-        return len(self.settle()[0]) * (_ALL / self._limit)
+        return len(self.settle()[0]) * (_MAX_HASH / self._limit)
 
     def admits(self, values: np.ndarray) -> np.ndarray:
         return np.flatnonzero(_hashes(values) <= np.uint64(self._limit))
 
     def add(self, values: np.ndarray, amounts: np.ndarray | None = None) -> None:
         """`amounts` has a column for each sum. Without it, the one sum is the count of rows."""
-        if self._limit == _ALL and len(pc.unique(to_arrow(values[:1000]))) < 900:
+        if self._limit == _MAX_HASH and len(pc.unique(to_arrow(values[:1000]))) < 900:
             self._keep(_sorted_sums(*sum_by_value(values, amounts)))
             return
         # Where most values differ, those of the very smallest hashes fill the sample, and the rest can go.
         hashes = _hashes(values)
-        for limit in sorted(
-            {min(_ALL * self.size // max(len(values), 1) * 5 // 4, self._limit), self._limit}
-        ):
+        estimate = _MAX_HASH * self.size // max(len(values), 1) * 5 // 4
+        for limit in sorted({min(estimate, self._limit), self._limit}):
             rows = np.flatnonzero(hashes <= np.uint64(limit))
             part = _sorted_sums(values.take(rows), None if amounts is None else amounts.take(rows, axis=0))
             if len(part[0]) > self.size:
@@ -63,10 +62,10 @@ class ValueSample:
         return self
 
     def settle(self) -> Part:
-        """The values, ascending, and their sums."""
+        """Merge the parts and cut them to `size`. Returns the values, ascending, and their sums."""
         if not self._parts:
             return np.empty(0), np.empty((0, 1))
-        if self._is_settled:
+        if self._is_merged:
             return self._parts[0]
         values, sums = (np.concatenate(arrays) for arrays in zip(*self._parts, strict=True))
         rows = self.admits(values)
@@ -77,12 +76,12 @@ class ValueSample:
             self._limit = int(np.partition(_hashes(values), self.size - 1)[self.size - 1])
             rows = self.admits(values)
             values, sums = values.take(rows), sums.take(rows, axis=0)
-        self._parts, self._is_settled = [(values, sums)], True
+        self._parts, self._is_merged = [(values, sums)], True
         return values, sums
 
     def _keep(self, part: Part) -> None:
         self._parts.append(part)
-        self._is_settled = False
+        self._is_merged = False
         if sum(len(values) for values, _ in self._parts) > 3 * self.size:
             self.settle()
 
@@ -111,5 +110,5 @@ def sum_by_value(values: np.ndarray, amounts: np.ndarray | None) -> Part:
 
 
 def _hashes(values: np.ndarray) -> np.ndarray:
-    """The same for an integer and its float, since pandas makes floats of integers with gaps."""
+    """The same for an integer and its float, since pandas makes floats of integers with nulls."""
     return values.astype(np.float64, copy=False).view(np.uint64) * ODD

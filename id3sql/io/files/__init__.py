@@ -1,1 +1,1 @@
-"""Reading files as people save them."""
+"""File readers, and type inference for columns of text."""

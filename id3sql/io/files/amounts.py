@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 PERCENT = "%"
-# Those who put these before an amount mark its thousands with commas, if they use commas at all.
+# In amounts of these currencies, a comma is a thousands separator and never a decimal mark.
 POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹", "USD", "GBP")
 
 _SIGN = r"(?:US|CA|AU|NZ|HK|NT|MX|[ACRS])?\$|[£¥￥€₹₩₽₺₪₫₴₦₱฿]"

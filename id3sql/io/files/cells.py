@@ -1,4 +1,4 @@
-"""Reading cells of text as text, numbers, booleans or moments."""
+"""Reading cells of text as text, numbers, booleans or timestamps."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ TIMESTAMP_TYPES = {
 
 GROUP_MARKS = " \u00a0\u202f'’"
 
-_PROBE_CELLS = 64
+_TRIAL_CELLS = 64
 
 # These mean "no value" only among numbers and dates. In a text column they are categories.
-_GAP_WORDS = texts(
+_NULL_WORDS = texts(
     ["?", "-", "--", ".", "\\N", "#N/A", "<NA>", "NaN", "NaT", "None", "n.a."]
     + [spelt for word in ("na", "n/a", "nan", "null", "none") for spelt in (word, word.upper(), word.title())]
 )
@@ -43,8 +43,8 @@ def cleaned(cells: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def values_of(cells: pa.Array, spelling: Spelling) -> pa.Array:
-    """Cleaned for reading as something other than text."""
-    values = _without(cleaned(cells, spelling), _GAP_WORDS)
+    """Cleaned for parsing as a type other than text: words such as NA are NULL, and the unit is gone."""
+    values = _without(cleaned(cells, spelling), _NULL_WORDS)
     return values if spelling.unit is None else without_unit(values, spelling.unit)
 
 
@@ -52,7 +52,7 @@ def plain_numbers(cells: pa.Array) -> pa.Array | None:
     """The fast path: the cells as numbers, if Arrow can read them all just as they are."""
     for target in (pa.int64(), pa.float64()):
         try:
-            cells.slice(0, _PROBE_CELLS).cast(target)  # A cast is slow to fail on many cells.
+            cells.slice(0, _TRIAL_CELLS).cast(target)  # A cast is slow to fail on many cells.
             return None if _has_leading_zero(cells) else cells.cast(target)
         except pa.ArrowInvalid:
             continue
@@ -60,7 +60,7 @@ def plain_numbers(cells: pa.Array) -> pa.Array | None:
 
 
 def bare_numbers(values: pa.Array, decimal: str) -> pa.Array:
-    """Numbers written with the given decimal mark, respelt for Arrow."""
+    """Numbers written with the given decimal mark, rewritten so that Arrow can cast them."""
     other_mark = "," if decimal == "." else "."
     noise = f"[{other_mark}{GROUP_MARKS}]|^\\+"
     bare = pc.replace_substring(pc.replace_substring_regex(values, noise, ""), "−", "-")
@@ -69,7 +69,7 @@ def bare_numbers(values: pa.Array, decimal: str) -> pa.Array:
 
 @dataclass(frozen=True)
 class Reading:
-    """How one column's cells become values. A survey of the column has shown that they all can."""
+    """How to parse one column's cells. Type inference has shown that they all parse."""
 
     type: pa.DataType
     spelling: Spelling

@@ -10,7 +10,7 @@ from id3sql.core.data.strings import texts
 
 
 class Cleaning:
-    """`padding` has the kinds of space found around cells, and `gap_words` the cells taken for gaps."""
+    """`padding` has the kinds of space found around cells, and `gap_words` those read as missing."""
 
     def __init__(self, spelling: Spelling) -> None:
         self.padding: set[str] = set()

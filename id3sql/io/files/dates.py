@@ -41,7 +41,7 @@ _FIELDS = {
 # Versions and part numbers are written like these too, so each field must have all its digits.
 _LIKE_CODES = re.compile(r"%Y\.%m\.%d|%[dmy][.-]%[dm][.-]%[dy]")
 _FEW_DATES = 10
-_FIRST_DOUBTFUL_YEAR = 2040
+_FIRST_AMBIGUOUS_YEAR = 2040
 
 _DAY_AND_TIME = (
     r"(?s)^(?P<day>.*?)(?:(?:,? +|T|:| at )(?P<clock>\d\d?:\d\d(?::\d\d)?)(?P<fraction>\.\d+)?"
@@ -69,18 +69,18 @@ def are_mostly_dates(examples: Collection[str]) -> bool:
     if not any(re.match(_any_day(), example) for example in examples):
         return False
     days = pc.struct_field(pc.extract_regex(texts(list(examples)), _DAY_AND_TIME), "day").to_pylist()
-    valid = {day for dates in _readings(set(days)).values() for day in dates}
+    valid = {day for dates in _dates_by_pattern(set(days)).values() for day in dates}
     return sum(day in valid for day in days) >= 0.8 * len(days)
 
 
 def find_date_format(
     days: Collection[str], known: str | None, must_be_dates: bool, column: str
 ) -> str | None:
-    """The one pattern that reads a column's `days`, or None if they may be codes. Two readings are refused.
+    """The one pattern that reads a column's `days`, or None if they may be codes. Ambiguity is refused.
 
     `known` is the pattern that the user gave or the model remembers, which has not read every cell.
     """
-    readings = _readings(days)
+    readings = _dates_by_pattern(days)
     pattern = max(readings, key=lambda pattern: len(readings[pattern]))
     dates = readings[pattern]
     may_be_codes = _LIKE_CODES.fullmatch(pattern) and "%y" in pattern and len(dates) <= _FEW_DATES
@@ -94,11 +94,11 @@ def find_date_format(
                 f"{column} holds {misfit!r}, but its dates should be written as {known}. {remedy}"
             )
         return None
-    for rival, others in readings.items():
+    for other_pattern, others in readings.items():
         if others.keys() == dates.keys() and (day := next((d for d in dates if dates[d] != others[d]), None)):
             raise Id3SqlError(
                 f"{column} holds {day!r}, which could be {dates[day]:%d %B %Y} ({pattern}) "
-                f"or {others[day]:%d %B %Y} ({rival}). {remedy}"
+                f"or {others[day]:%d %B %Y} ({other_pattern}). {remedy}"
             )
         if other := next((day for day in others if day not in dates), None):
             day = next((day for day in dates if day not in others), next(iter(dates)))
@@ -106,7 +106,7 @@ def find_date_format(
                 f"{column} writes dates in two ways, as {day!r} and {other!r}. Write them all alike."
             )
     # strptime puts 55 in 2055, though it is more likely a year of birth.
-    if "%y" in pattern and (day := next((d for d in dates if dates[d].year >= _FIRST_DOUBTFUL_YEAR), None)):
+    if "%y" in pattern and (day := next((d for d in dates if dates[d].year >= _FIRST_AMBIGUOUS_YEAR), None)):
         raise Id3SqlError(
             f"{column} holds {day!r}, whose century is not clear. Write years with four digits. "
             f"To read 00 to 68 as 2000 to 2068, give {option('date_format', pattern)}."
@@ -114,7 +114,7 @@ def find_date_format(
     return pattern
 
 
-def _readings(days: Collection[str]) -> dict[str, dict[str, datetime]]:
+def _dates_by_pattern(days: Collection[str]) -> dict[str, dict[str, datetime]]:
     """By pattern, the days that it can read."""
     readings = {}
     for pattern in _PATTERNS:
@@ -144,7 +144,7 @@ def _as_iso(values: pa.Array, date_format: str) -> pa.Array:
     if _HAS_TIME.search(date_format):
         return _respelt(values, lambda value: _iso_day(value, date_format))
     day, clock, fraction, half, zone = pc.extract_regex(values, _DAY_AND_TIME).flatten()
-    # A column has few distinct days and few distinct times, however many moments they make.
+    # A column has few distinct days and few distinct times, however many timestamps they make.
     return _joined(
         _respelt(day, lambda value: _iso_day(value, date_format)),
         _respelt(_joined(clock, half), _iso_time),

@@ -57,9 +57,8 @@ class DelimitedSource(Source):
         declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None
         if declared:
             head[0] = "\n"
-        self._separator = file.separator or (
-            declared[1] if declared else _find_separator(head, expected.names)
-        )
+        given = file.separator or (declared[1] if declared else None)
+        self._separator = given or _find_separator(head, expected.names)
         rows = _filled_rows(head, self._separator)
         if not rows:
             raise Id3SqlError(f"{file} is empty.")
@@ -180,13 +179,13 @@ class DelimitedSource(Source):
 
     def _tidy(self) -> None:
         if not self._is_tidied:
-            self._local = write_rows(self._even_rows())
+            self._local = write_rows(self._rectangular_rows())
             self._separator, self._lines_before_data, self._is_tidied = ",", 0, True
 
-    def _even_rows(self) -> Iterator[list[str]]:
+    def _rectangular_rows(self) -> Iterator[list[str]]:
         file, width = self._file, len(self._all_columns)
         n_skipped = 0
-        for row, text in self._closed_rows():
+        for row, text in self._rows_with_lines():
             cells = row.cells
             if row.first_line <= self._lines_before_data or not self._is_row(cells):
                 continue
@@ -210,8 +209,8 @@ class DelimitedSource(Source):
         if n_skipped:
             _log.warning(f"Left out {n_skipped:,} ragged {'row' if n_skipped == 1 else 'rows'} of {file}.")
 
-    def _closed_rows(self) -> Iterator[tuple[Row, list[str]]]:
-        """Every row with its lines. A last line of our own shows whether a quote is still open at the end."""
+    def _rows_with_lines(self) -> Iterator[tuple[Row, list[str]]]:
+        """Every row with its lines. A sentinel line shows whether a quote is still open at the end."""
         line = 1
         parsed, unparsed = itertools.tee(self._lines())
         try:
@@ -259,7 +258,7 @@ def _find_separator(head: Sequence[str], expected: Collection[str]) -> str:
     wanted = {folded(name) for name in expected}
     text = "".join(head)
 
-    def adjusted_gain(separator: str) -> tuple[bool, bool, int, bool]:
+    def score(separator: str) -> tuple[bool, bool, int, bool]:
         rows = _filled_rows(head[:100], separator)
         width = usual_width(rows) if rows else 0
         even = [row for row in rows if len(row.cells) == width]
@@ -268,7 +267,7 @@ def _find_separator(head: Sequence[str], expected: Collection[str]) -> str:
         return names_a_column, width > 1, len(even), separator != ","
 
     present = [separator for separator in _SEPARATORS if separator == "," or separator in text]
-    return max(present, key=adjusted_gain) if len(present) > 1 else ","
+    return max(present, key=score) if len(present) > 1 else ","
 
 
 def _text_type(sample: Sequence[str]) -> pa.DataType:

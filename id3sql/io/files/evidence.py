@@ -21,8 +21,8 @@ from id3sql.io.files.cleaning import Cleaning
 from id3sql.io.files.dates import iso_timestamps
 from id3sql.io.files.labels import LabelCells
 
-MOST_EXAMPLES = 1000
-MOST_STRAYS = 50
+_MAX_EXAMPLES = 1000
+_MAX_MISFITS = 50
 _FIRST_CELLS = 128
 _INT64_DIGITS = 19
 
@@ -56,7 +56,7 @@ class Notation:
 
     @property
     def is_ruled_out(self) -> bool:
-        return len(self.misfits) > MOST_STRAYS
+        return len(self.misfits) > _MAX_MISFITS
 
     @property
     def fits_all(self) -> bool:
@@ -73,7 +73,7 @@ class Notation:
             self._examine(fits)
 
     def _examine(self, fits: pa.Array) -> None:
-        """Look at what a pattern cannot tell."""
+        """Check what a regular expression cannot, such as overflow or 30 February."""
 
 
 class Numbers(Notation):
@@ -97,7 +97,7 @@ class Numbers(Notation):
 
 
 class NumberCodes(Notation):
-    """Categories that stay apart as numbers: none has a sign or a zero to spare, or too many digits."""
+    """Categories that stay distinct as numbers: none has a needless sign or zero, or too many digits."""
 
     def __init__(self) -> None:
         fraction = r"-?(?:0|[1-9]\d{0,7})\.\d{0,6}[1-9]"
@@ -162,7 +162,7 @@ class Evidence:
         return any(notation.fits_all for notation in (*self.numbers.values(), *self.timestamps.values()))
 
     def observe(self, cells: pa.Array) -> pa.Array | None:
-        """Take in a batch of cells. Returns them as numbers, if the survey had to read them so anyway."""
+        """Take in a batch of cells. Returns them as numbers, if they were parsed as such on the way."""
         if pa.types.is_dictionary(cells.type):
             if self._is_new(cells.dictionary):
                 self.observe(cells.dictionary)
@@ -197,7 +197,7 @@ class Evidence:
             self.numbers = {decimal: self.numbers[decimal]}
 
     def _is_new(self, distinct: pa.Array) -> bool:
-        if len(distinct) > MOST_EXAMPLES or distinct.nbytes > 1 << 16 or len(self._seen) > 10 * MOST_EXAMPLES:
+        if len(distinct) > _MAX_EXAMPLES or distinct.nbytes > 1 << 16 or len(self._seen) > 10 * _MAX_EXAMPLES:
             return True
         n_seen = len(self._seen)
         self._seen.update(distinct.to_pylist())
@@ -229,22 +229,20 @@ class Evidence:
             self.code = codes[0].as_py() if len(codes) else None
         for notation in (*self.numbers.values(), *filter(None, [self.booleans])):
             notation.observe(values)
-        if open_timestamps := [
-            timestamps for timestamps in self.timestamps.values() if not timestamps.is_ruled_out
-        ]:
+        if candidates := [each for each in self.timestamps.values() if not each.is_ruled_out]:
             # Most columns are spared three patterns, which counts when there are thousands.
             may_be_dates = self.spelling.date_format or pc.max(pc.count_substring(values, "-")).as_py() >= 2
             respelt = iso_timestamps(values, self.spelling.date_format) if may_be_dates else None
-            for timestamps in open_timestamps:
+            for timestamps in candidates:
                 if respelt is None:
-                    _remember(timestamps.misfits, values.slice(0, MOST_STRAYS + 1))
+                    _remember(timestamps.misfits, values.slice(0, _MAX_MISFITS + 1))
                 else:
                     timestamps.observe(respelt)
 
 
 def _remember(examples: dict[str, None], values: pa.Array) -> None:
-    if len(examples) < MOST_EXAMPLES:
-        examples.update(dict.fromkeys(values.unique().slice(0, MOST_EXAMPLES).to_pylist()))
+    if len(examples) < _MAX_EXAMPLES:
+        examples.update(dict.fromkeys(values.unique().slice(0, _MAX_EXAMPLES).to_pylist()))
 
 
 def _longest(values: pa.Array) -> int:

@@ -25,12 +25,6 @@ class Row(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-class Header(NamedTuple):
-    names: list[str]
-    lines_before_data: int
-    """0 if the file has no header."""
-
-
 class Expected(NamedTuple):
     """The names that a header should hold, and what a model knows of its training file."""
 
@@ -48,8 +42,8 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def find_header(rows: Sequence[Row], file: File, expected: Expected) -> Header:
-    """`rows` are the file's first that are not empty."""
+def find_header(rows: Sequence[Row], file: File, expected: Expected) -> tuple[list[str], int]:
+    """From the first non-empty rows: the columns' names, and the header's last line, or 0 if it has none."""
     if file.header:
         row = next((row for row in rows if row.first_line == file.header), None)
         if row is None:
@@ -76,7 +70,7 @@ def find_header(rows: Sequence[Row], file: File, expected: Expected) -> Header:
             f"every column with {option('names', ['a', 'b', '...'])} and "
             f"{option('header', row.first_line if row else False)}."
         )
-    return Header(names, row.last_line if row else 0)
+    return names, row.last_line if row else 0
 
 
 def unnamed(position: int) -> str:

@@ -58,11 +58,10 @@ class TypeInference:
         }
         self.numbers: dict[tuple[str, int], pa.Array] = {}
         self._observe([name for name in self.evidence_by_column if types.get(name) != "text"])
-        # Dates and amounts show their spelling only now, and are then held to the same rules as the rest.
+        # The first pass reveals date patterns and units. Such columns are checked again with those.
         respelt = self._other_spellings()
-        self.evidence_by_column.update(
-            {name: self._new_evidence(name, spelling) for name, spelling in respelt.items()}
-        )
+        for name, spelling in respelt.items():
+            self.evidence_by_column[name] = self._new_evidence(name, spelling)
         self._observe(respelt)
         shown_decimal = file.decimal or usual_decimal(self.evidence_by_column.values())
         self.readings = {name: self._reading(name, shown_decimal) for name in self.evidence_by_column}
@@ -74,13 +73,13 @@ class TypeInference:
 
     def _new_evidence(self, name: str, spelling: Spelling) -> Evidence:
         roles = self._roles
-        is_later = name in roles.types
+        is_fitted = name in roles.types
         return Evidence(
             spelling,
             self._file.decimal,
             roles.types.get(name),
-            is_category=name in (self._remembered.number_codes if is_later else roles.categorical),
-            is_label=name == roles.label and not is_later and name not in roles.categorical,
+            is_category=name in (self._remembered.number_codes if is_fitted else roles.categorical),
+            is_label=name == roles.label and not is_fitted and name not in roles.categorical,
         )
 
     def _cells(self, names: Collection[str]) -> Iterator[list[pa.Array]]:
@@ -88,13 +87,12 @@ class TypeInference:
             yield [as_text(cells, name, self._file) for name, cells in zip(names, batch.columns, strict=True)]
 
     def _observe(self, names: Collection[str]) -> None:
-        """Show every cell to its column's survey, and keep the numbers read on the way if there is room."""
-        evidence_by_column = [self.evidence_by_column[name] for name in names]
+        """Gather evidence from every cell. For a file held in memory, keep the numbers parsed on the way."""
+        evidence = [self.evidence_by_column[name] for name in names]
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
             for number, columns in enumerate(self._cells(names)):
-                for name, numbers in zip(
-                    names, threads.map(Evidence.observe, evidence_by_column, columns), strict=True
-                ):
+                parsed = threads.map(Evidence.observe, evidence, columns)
+                for name, numbers in zip(names, parsed, strict=True):
                     if numbers is not None and self._source.in_memory:
                         self.numbers[name, number] = numbers
 
@@ -103,7 +101,7 @@ class TypeInference:
         spellings = {}
         days: dict[str, set[str]] = {}
         for name, evidence in self.evidence_by_column.items():
-            is_later = name in self._roles.types
+            is_fitted = name in self._roles.types
             if not evidence.has_digits or evidence.is_explained or self._roles.may_stay_text(name):
                 continue
             if evidence.label_cells and len(evidence.examples) <= FEW_VALUES:
@@ -112,17 +110,16 @@ class TypeInference:
                 days[name] = set()
             elif evidence.numbers and evidence.spelling.unit is None:
                 unit = usual_unit(evidence.examples)
-                if unit and not (is_later and unit == PERCENT):  # The model may know 5% as 5 or as 0.05.
+                if unit and not (is_fitted and unit == PERCENT):  # The model may know 5% as 5 or as 0.05.
                     spellings[name] = evidence.spelling._replace(unit=unit)
         for columns in self._cells(days):
             for name, cells in zip(days, columns, strict=True):
                 distinct = cells.dictionary if cells.type == TEXT_CODES else cells
                 days[name].update(distinct_days(values_of(distinct, self.evidence_by_column[name].spelling)))
         for name in days:
-            spelling, is_later = self.evidence_by_column[name].spelling, name in self._roles.types
-            if found := find_date_format(
-                days[name], spelling.date_format, is_later, column_of(self._file, name)
-            ):
+            spelling, is_fitted = self.evidence_by_column[name].spelling, name in self._roles.types
+            column = column_of(self._file, name)
+            if found := find_date_format(days[name], spelling.date_format, is_fitted, column):
                 spellings[name] = spelling._replace(date_format=found)
         return spellings
 
@@ -143,9 +140,8 @@ class TypeInference:
             missing += evidence.label_cells.missing(column_of(self._file, name))
         if name in self._roles.untrimmed:
             return Reading(pa.string(), Spelling(missing), keeps_spaces=True)
-        return Reading(
-            TEXT_CODES if self._stored[name].type == TEXT_CODES else pa.string(), Spelling(missing)
-        )
+        is_dictionary = self._stored[name].type == TEXT_CODES
+        return Reading(TEXT_CODES if is_dictionary else pa.string(), Spelling(missing))
 
     def _to_remember(self) -> FileDefaults:
         given = FileDefaults.of(self._remembered.fill(self._file))

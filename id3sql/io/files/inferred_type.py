@@ -1,4 +1,4 @@
-"""From a column's survey to its type, or to a message where a guess could be silently wrong."""
+"""From a column's evidence to its type, or to an error where a guess could be silently wrong."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from id3sql.io.files.evidence import Evidence, Notation, Numbers
 _log = logging.getLogger(__name__)
 
 FEW_VALUES = 10
-_KEEPING = "keep the column as text by listing it in --categorical (in Python, categorical=[...])"
+_KEEP_AS_TEXT = "keep the column as text by listing it in --categorical (in Python, categorical=[...])"
 # A spreadsheet's numbers for the days of 1970 to 2064.
 _SERIAL_DAYS = range(25_569, 60_000)
 _DESCRIPTIONS = {
@@ -64,7 +64,7 @@ class InferredType:
             reading = Reading(self.evidence.timestamps[wanted].type, spelling)
         else:
             notation = numbers = self._best_numbers()
-            self._require_one_meaning(numbers)
+            self._require_unambiguous(numbers)
             is_whole = wanted == "integer" and not numbers.has_fraction and not numbers.exceeds_int64
             reading = Reading(pa.int64() if is_whole else pa.float64(), spelling, numbers.decimal)
         if notation.misfits:
@@ -103,17 +103,17 @@ class InferredType:
                 return None
             if evidence.number_codes and not self._codes_stay_apart(numbers):
                 return None
-            self._require_one_meaning(numbers)
+            self._require_unambiguous(numbers)
             if not may_stay_text:
-                self._note_serial_dates(numbers)
+                self._warn_if_serial_dates(numbers)
             return Reading(
                 pa.float64() if numbers.has_fraction else pa.int64(), evidence.spelling, numbers.decimal
             )
         if not may_stay_text:
-            self._refuse_strays(numbers, "numbers")
+            self._refuse_few_misfits(numbers, "numbers")
             for timestamps in reversed(evidence.timestamps.values()):
-                self._refuse_strays(timestamps, "dates")
-            self._note_lookalikes(numbers)
+                self._refuse_few_misfits(timestamps, "dates")
+            self._warn_if_nearly_typed(numbers)
         return None
 
     def _codes_stay_apart(self, numbers: Numbers) -> bool:
@@ -128,11 +128,9 @@ class InferredType:
             key=lambda numbers: (len(numbers.misfits), numbers.decimal != preferred),
         )
 
-    def _require_one_meaning(self, numbers: Numbers) -> None:
-        """1,234 has thousands only beside decimal points, and 1.234 only if the user says so."""
-        rivals = [
-            other for other in self.evidence.numbers.values() if other is not numbers and other.fits_all
-        ]
+    def _require_unambiguous(self, numbers: Numbers) -> None:
+        """Refuse a mark that could be decimal or thousands, unless the file or the currency settles it."""
+        others = [each for each in self.evidence.numbers.values() if each is not numbers and each.fits_all]
         unit, percentages = self.evidence.spelling.unit, self.evidence.percentages
         if numbers.fits_all and percentages and percentages.misfits:
             raise Id3SqlError(
@@ -140,31 +138,28 @@ class InferredType:
                 "which could be a percentage or a share of 1. Write each cell with its % sign."
             )
         decimal = self.usual_decimal or ("." if unit in POINT_CURRENCIES else None)
-        if not (numbers.fits_all and rivals) or decimal == ".":
+        if not (numbers.fits_all and others) or decimal == ".":
             return
         # Money seldom has three decimals, so 1.234 € is in as much doubt as 1,234 €.
-        doubted = [rivals[0], numbers] if unit not in (None, PERCENT) and decimal is None else rivals
-        if marked := next((each for each in doubted if each.marked), None):
+        ambiguous = [others[0], numbers] if unit not in (None, PERCENT) and decimal is None else others
+        if marked := next((each for each in ambiguous if each.marked), None):
             mark, example = marked.decimal, marked.marked
             raise Id3SqlError(
                 f"{self.column} holds {example!r}, where {mark!r} could mark decimals "
                 f"or thousands. Name the decimal mark: {option('decimal', ',')}, or --decimal '.'."
             )
 
-    def _refuse_strays(self, notation: Notation, plural: str) -> None:
-        strays = list(notation.misfits)
+    def _refuse_few_misfits(self, notation: Notation, plural: str) -> None:
+        misfits = list(notation.misfits)
         is_code = plural == "numbers" and self.evidence.code is not None
-        if (
-            not is_code
-            and len(notation.fits) > FEW_VALUES
-            and len(strays) <= max(3, len(notation.fits) // 20)
-        ):
+        are_few = len(misfits) <= max(3, len(notation.fits) // 20)
+        if not is_code and len(notation.fits) > FEW_VALUES and are_few:
             raise Id3SqlError(
-                f"{self.column} holds {plural}, but also {listing(strays, 5)}. "
-                f"Mend such cells, or {_missing_remedy(strays[0])}, or {_KEEPING}."
+                f"{self.column} holds {plural}, but also {listing(misfits, 5)}. "
+                f"Mend such cells, or {_missing_remedy(misfits[0])}, or {_KEEP_AS_TEXT}."
             )
 
-    def _note_serial_dates(self, numbers: Numbers) -> None:
+    def _warn_if_serial_dates(self, numbers: Numbers) -> None:
         if _DATE_IN_NAME.search(self.name) and all(
             cell.isdigit() and int(cell) in _SERIAL_DAYS for cell in numbers.fits
         ):
@@ -173,7 +168,7 @@ class InferredType:
                 "spreadsheet's dates, format the cells as dates, so that the rules show dates."
             )
 
-    def _note_lookalikes(self, numbers: Numbers) -> None:
+    def _warn_if_nearly_typed(self, numbers: Numbers) -> None:
         examples = self.evidence.examples
         start = f"{self.column} is read as text, because of {next(iter(numbers.misfits))!r}."
 

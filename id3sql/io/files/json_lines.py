@@ -43,20 +43,19 @@ def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
                 {"path": path},
             ).fetchall()
             # DuckDB guesses at dates such as 01-02-2024, so strings stay text, to be typed like CSV cells.
-            columns = {name: kind if _is_stated(kind) else "VARCHAR" for name, kind, *_ in found}
+            columns = {name: kind if _is_json_type(kind) else "VARCHAR" for name, kind, *_ in found}
             rows = connection.sql(
                 f"FROM {reading}, columns = $columns)", params={"path": path, "columns": columns}
             )
             rows.write_parquet(str(copy.path), row_group_size=group_rows)
     except duckdb.Error as error:
-        reason = (
-            str(error).splitlines()[0].split("Error: ", 1)[-1].replace(os.path.abspath(local.path), str(file))
-        )
+        reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
+        reason = reason.replace(os.path.abspath(local.path), str(file))
         raise Id3SqlError(f"Cannot read {file} as JSON Lines, one object a line: {reason}") from error
     source = ParquetSource(copy, file, memory_limit)
     source.untyped = [field.name for field in source.schema if field.type == TEXT_CODES]
     return source
 
 
-def _is_stated(kind: str) -> bool:
+def _is_json_type(kind: str) -> bool:
     return kind in _PLAIN_TYPES or kind.startswith(("STRUCT", "MAP")) or kind.endswith("]")

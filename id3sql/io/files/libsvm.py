@@ -1,4 +1,4 @@
-"""LIBSVM's sparse rows, as MLlib writes them. scikit-learn parses the file, a piece at a time."""
+"""LIBSVM's sparse rows, as MLlib writes them. scikit-learn parses the file, a chunk at a time."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class LibsvmSource(Source):
         self._local, self._file = local, file
         indices = {int(found[1]) for found in map(_FEATURE.fullmatch, needed) if found}
         is_whole = True
-        for rows, labels in self._pieces():
+        for rows, labels in self._chunks():
             indices.update(np.unique(rows.indices).tolist())
             is_whole = is_whole and holds_whole_numbers(to_arrow(labels))
         self._indices = {f"feature{index}": index for index in sorted(indices)}
@@ -46,7 +46,7 @@ class LibsvmSource(Source):
         features = [name for name in columns if name != _LABEL]
         indices = [self._indices[name] for name in features]
         n_rows = block_rows(len(columns))
-        for rows, labels in self._pieces():
+        for rows, labels in self._chunks():
             rows.resize(len(labels), max(self._indices.values(), default=0) + 1)
             for start in range(0, len(labels), n_rows):
                 dense = rows[start : start + n_rows][:, indices].toarray(order="F")
@@ -54,7 +54,7 @@ class LibsvmSource(Source):
                 arrays[_LABEL] = to_arrow(labels[start : start + n_rows]).cast(self.schema.field(_LABEL).type)
                 yield batch_of([arrays[name] for name in columns], schema, len(dense))
 
-    def _pieces(self) -> Iterator[tuple[Any, np.ndarray]]:
+    def _chunks(self) -> Iterator[tuple[Any, np.ndarray]]:
         try:
             from sklearn.datasets import load_svmlight_file
         except ImportError:
@@ -62,10 +62,10 @@ class LibsvmSource(Source):
                 f"Reading the LIBSVM file {self._file} needs: pip install 'id3sql[sklearn]'"
             ) from None
         with self._local.path.open("rb") as stream:
-            while piece := b"".join(stream.readlines(_PIECE_BYTES)).removeprefix(codecs.BOM_UTF8):
+            while chunk := b"".join(stream.readlines(_PIECE_BYTES)).removeprefix(codecs.BOM_UTF8):
                 try:
                     # Indices are kept as written: a guess at their base could differ from file to file.
-                    yield load_svmlight_file(io.BytesIO(piece), zero_based=True)
+                    yield load_svmlight_file(io.BytesIO(chunk), zero_based=True)
                 except (ValueError, OverflowError) as error:
                     raise Id3SqlError(
                         f"Cannot read {self._file} as LIBSVM, whose lines are like '1 3:0.5 7:2': "

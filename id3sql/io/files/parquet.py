@@ -136,9 +136,8 @@ def _repeat(partition: dict[str, str], field: pa.Field, n_rows: int) -> pa.Array
 
 def _find_parts(folder: Path, file: File) -> dict[Path, dict[str, str]]:
     """Each data file under the folder, with the partition values that its path gives."""
-    if any((folder / log).is_dir() for log in ("_delta_log", ".hoodie")) or any(
-        folder.glob("metadata/snap-*")
-    ):
+    has_log = any((folder / log).is_dir() for log in ("_delta_log", ".hoodie"))
+    if has_log or any(folder.glob("metadata/snap-*")):
         raise Id3SqlError(
             f"{file} is a Delta, Hudi or Iceberg table, whose files include deleted rows. "
             "Read it on Spark by its table name, with --engine spark (in Python, pass a Spark DataFrame)."

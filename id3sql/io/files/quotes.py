@@ -59,7 +59,7 @@ class StrayQuotes:
         )
 
     def _even_lines(self, cells: Sequence[str]) -> Iterator[tuple[int, list[list[str]]]]:
-        """Each cell whose lines would be as wide as the table without the quotes: its position, and those."""
+        """The position and lines of each cell whose lines, without the quotes, would be full rows."""
         for position, cell in enumerate(cells):
             if "\n" not in cell and "\r" not in cell:
                 continue

@@ -20,7 +20,7 @@ from id3sql.io.files.unpacking import LocalFile, unpack
 
 __all__ = ["File", "FileTable", "open_file"]
 
-_MOST_KEPT = 4 * 2**30
+_MAX_MEMORY_LIMIT = 4 * 2**30
 
 
 def open_file(
@@ -50,7 +50,7 @@ def open_file(
     is_scored = types is not None and label is None
     types = types or {}
     header_names = [*([] if label is None else [label]), *types]
-    memory_limit = memory_limit or min(_MOST_KEPT, usable_memory() // 8)
+    memory_limit = memory_limit or min(_MAX_MEMORY_LIMIT, usable_memory() // 8)
     with _reading(file):
         local, format = unpack(file)
         if format == "excel":  # Its numbers have no decimal mark of their own.
@@ -75,7 +75,7 @@ class FileTable:
         self._file, self._source, self.roles = file, source, roles
         self._stored = dict(zip(names, source.schema, strict=True))
         inference = TypeInference(file, source, self._stored, roles, defaults)
-        self._readings, self._inspected_numbers = inference.readings, inference.numbers
+        self._readings, self._parsed_numbers = inference.readings, inference.numbers
         self.defaults, self.index = inference.defaults, list(source.index)
         self.schema = pa.schema(
             (name, self._readings.get(name, field).type)
@@ -114,13 +114,9 @@ class FileTable:
         """The given columns, typed. Text may be dictionary-encoded, with a dictionary for each batch."""
         schema = pa.schema(self.schema.field(name) for name in columns)
         with _reading(self._file):
-            for number, batch in enumerate(
-                self._source.batches([self._stored[name].name for name in columns])
-            ):
-                typed = [
-                    self._typed(name, cells, number)
-                    for name, cells in zip(columns, batch.columns, strict=True)
-                ]
+            stored_names = [self._stored[name].name for name in columns]
+            for number, batch in enumerate(self._source.batches(stored_names)):
+                typed = [self._typed(name, batch.column(index), number) for index, name in enumerate(columns)]
                 yield batch_of(typed, schema, batch.num_rows)
 
     def cells(self) -> Iterator[pa.RecordBatch]:
@@ -139,7 +135,7 @@ class FileTable:
         reading = self._readings.get(name)
         if reading is None:
             return cells
-        numbers = self._inspected_numbers.get((name, batch_number))
+        numbers = self._parsed_numbers.get((name, batch_number))
         if numbers is not None and numbers.type == reading.type and reading.decimal == ".":
             return numbers
         return reading.read(as_text(cells, name, self._file))

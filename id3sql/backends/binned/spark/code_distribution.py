@@ -20,9 +20,9 @@ from pyspark import cloudpickle
 from id3sql.core.errors import Id3SqlError
 
 _PACKAGE = Path(__file__).parents[3]
-# Spark Connect refuses a message of over 128 MiB, so a large payload travels as a file.
+# Spark Connect refuses a message of over 128 MiB, so a large payload is sent as a file.
 _MOST_INLINE_BYTES = 32 * 2**20
-_FAULT = "id3sql fault: "
+_ERROR_MARKER = "id3sql fault: "
 
 
 def is_connect(session: Any) -> bool:
@@ -37,7 +37,7 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
     digest, archive = _archive()
     data: bytes | None = cloudpickle.dumps(payload, pickle.HIGHEST_PROTOCOL)
     assert data is not None
-    name, fault = f"id3sql-{uuid.uuid4().hex}.bin", _FAULT
+    name, fault = f"id3sql-{uuid.uuid4().hex}.bin", _ERROR_MARKER
     large = len(data) > _MOST_INLINE_BYTES
     if large:
         data = zlib.compress(data, 1)
@@ -47,7 +47,7 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
             session.addArtifacts(str(Path(folder, name)), file=True)
         data = None
 
-    def unpack() -> Any:
+    def load_payload() -> Any:
         import gc
         import hashlib
         import importlib.util
@@ -73,12 +73,12 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
             if hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest() != digest:
                 # The application's own folder lets its workers share one copy, and Numba's cache in it.
                 home = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
-                draft = tempfile.mkdtemp(dir=home if os.access(home, os.W_OK) else None)
-                zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
+                staging = tempfile.mkdtemp(dir=home if os.access(home, os.W_OK) else None)
+                zipfile.ZipFile(io.BytesIO(archive)).extractall(staging)
                 folder = os.path.join(home, f"id3sql-{digest[:16]}")
                 try:
-                    folder = folder if os.access(home, os.W_OK) else draft
-                    os.rename(draft, folder)
+                    folder = folder if os.access(home, os.W_OK) else staging
+                    os.rename(staging, folder)
                 except OSError:  # Another worker was first.
                     pass
                 sys.path.insert(0, folder)
@@ -86,7 +86,7 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
             importlib.import_module("id3sql").__dict__["_digest"] = digest
         package = sys.modules["id3sql"].__dict__
         if len(sys.modules) > package.get("_n_modules", 0):
-            # Spark collects garbage after each task, and would walk all of Numba and pandas each time.
+            # Spark collects garbage after each task, and would scan all of Numba and pandas each time.
             package["_n_modules"] = len(sys.modules)
             gc.freeze()
         content = data
@@ -98,12 +98,12 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
 
         return loads(zlib.decompress(content) if large else content)
 
-    return unpack
+    return load_payload
 
 
 @contextmanager
 def faults_unwrapped() -> Iterator[None]:
-    """Turn a fault that a worker found back into the error that it was, without Spark's stack traces."""
+    """Re-raise an `Id3SqlError` from a worker as itself, without Spark's stack traces."""
     try:
         yield
     except Exception as error:
@@ -113,7 +113,7 @@ def faults_unwrapped() -> Iterator[None]:
         if cause is not None:  # PySpark reports the jobs that Ctrl-C cancelled in place of the Ctrl-C.
             raise cause from None
         for line in str(error).splitlines():
-            for marker in (f"RuntimeError: {_FAULT}", "id3sql.core.errors.Id3SqlError: "):
+            for marker in (f"RuntimeError: {_ERROR_MARKER}", "id3sql.core.errors.Id3SqlError: "):
                 if marker in line:
                     raise Id3SqlError(line.partition(marker)[2].strip()) from None
         raise

@@ -1,4 +1,4 @@
-"""Pickling for the trip through Spark, where an array is quicker to shrink than to move."""
+"""Pickling that compresses arrays, which is quicker than moving them whole through Spark."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-_SHRINK_FROM_BYTES = 4096
+_MIN_BYTES = 4096
 _NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
 
 
 def dumps(item: Any) -> pa.Buffer:
     """`loads` gives the item back."""
     stream = io.BytesIO()
-    _Shrinker(stream, pickle.HIGHEST_PROTOCOL).dump(item)
+    _CompressingPickler(stream, pickle.HIGHEST_PROTOCOL).dump(item)
     return pa.py_buffer(stream.getbuffer())
 
 
@@ -30,12 +30,12 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module.replace("numpy._core", _NUMPY_CORE), name)
 
 
-class _Shrinker(pickle.Pickler):
+class _CompressingPickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
-        if type(item) is not np.ndarray or item.dtype.kind not in "uif" or item.nbytes < _SHRINK_FROM_BYTES:
+        if type(item) is not np.ndarray or item.dtype.kind not in "uif" or item.nbytes < _MIN_BYTES:
             return NotImplemented
         flat = np.ascontiguousarray(item).reshape(-1)
-        if item.itemsize > 1:  # Gaps, small integers and repeats compress well. On codes, LZ4 is slow.
+        if item.itemsize > 1:  # NaN, small integers and repeats compress well. On codes, LZ4 is slow.
             return _decompressed, (pa.compress(flat.data, "lz4", asbytes=True), item.dtype, item.shape)
         if item.dtype != np.uint8 or flat.max() >= 16:
             return NotImplemented

@@ -15,10 +15,10 @@ from id3sql.kernel.batch_predictor import BatchPredictor
 def score_arrow(
     batch_predictor: BatchPredictor, encoding: RowEncoding, batches: Iterable[Any]
 ) -> Iterator[pa.Array]:
-    # Spark's batches are small. Scoring several at once shares the fixed costs, and lets the walk compile.
-    most = block_rows(len(encoding.columns)) // 4
-    once = (arguments[: len(arguments) // 2] for arguments in batches)  # See predict.py.
-    for group in in_groups(once, lambda arrays: len(arrays[0]), most):
+    # Spark's batches are small. Scoring several at once shares the fixed costs, and repays compiling.
+    min_rows = block_rows(len(encoding.columns)) // 4
+    inputs = (arguments[: len(arguments) // 2] for arguments in batches)  # prediction.py passes each twice.
+    for group in in_groups(inputs, lambda arrays: len(arrays[0]), min_rows):
         arrays = batch_predictor.arrays(encoding.unpack(group), sum(len(given[0]) for given in group))
         batch_predictor.unseen.warn_if_most()  # In the executor's log: the driver never sees the rows.
         scored, start = pa.StructArray.from_arrays(arrays, [f"x{index}" for index in range(len(arrays))]), 0
@@ -30,9 +30,6 @@ def score_arrow(
 def score_pandas(
     batch_predictor: BatchPredictor, encoding: RowEncoding, batches: Iterable[Any]
 ) -> Iterator[Any]:
-    for scored in score_arrow(
-        batch_predictor,
-        encoding,
-        (2 * [pa.array(cells) for cells in each[: len(each) // 2]] for each in batches),
-    ):
+    arrays = (2 * [pa.array(cells) for cells in each[: len(each) // 2]] for each in batches)
+    for scored in score_arrow(batch_predictor, encoding, arrays):
         yield pa.RecordBatch.from_struct_array(scored).to_pandas()

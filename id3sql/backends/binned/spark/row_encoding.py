@@ -25,10 +25,10 @@ from id3sql.core.data.columns import (
 )
 from id3sql.core.sql.dialects import SPARK
 
-# The code of more columns than this is too long for the JVM to compile as one method.
-_MOST_FUSED = 40
+# For more columns than this, Spark's whole-stage code is too long for the JVM to compile as one method.
+_MAX_CODEGEN_COLUMNS = 40
 # Stands for NULL among integer categories, where the least integer is a value like any other.
-_NO_CATEGORY = -0x61C8864680B583EB
+_NULL_CATEGORY = -0x61C8864680B583EB
 
 
 class RowEncoding:
@@ -53,14 +53,14 @@ class RowEncoding:
             selected.append(numbers[0] if self.for_pandas else f"array({', '.join(numbers)})")
         if self.texts:
             # Joined as bytes, since a native engine need not keep a string that is not UTF-8.
-            ended = (f"coalesce(BINARY({cells[index]}), X'{NULL.hex()}'), X'{END:x}'" for index in self.texts)
-            selected.append(f"BINARY(concat({', '.join(ended)}))")
-        if len(cells) > _MOST_FUSED:
+            parts = (f"coalesce(BINARY({cells[index]}), X'{NULL.hex()}'), X'{END:x}'" for index in self.texts)
+            selected.append(f"BINARY(concat({', '.join(parts)}))")
+        if len(cells) > _MAX_CODEGEN_COLUMNS:
             selected[0] = SPARK.large_expression.format(column=cells[0], expression=selected[0])
         return selected
 
     def unpack(self, batches: Sequence[Sequence[pa.Array]]) -> list[Cells]:
-        """The cells of several batches of what `expressions` selects."""
+        """Decode batches of what `expressions` selects into one block of columns."""
         cells: dict[int, Cells] = {}
         selected = list(zip(*batches, strict=True))
         for group, arrays in zip(self.groups, selected, strict=False):
@@ -85,7 +85,7 @@ class RowEncoding:
     def _integer(self, cell: str, column: Column) -> str:
         """NULL is sent as the integer that stands for it, as in `to_cells`."""
         if column.categorical:
-            return f"coalesce(BIGINT({cell}), {_NO_CATEGORY}L)"
+            return f"coalesce(BIGINT({cell}), {_NULL_CATEGORY}L)"
         return f"nvl2({cell}, greatest(BIGINT({cell}), {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
 
 
@@ -104,7 +104,6 @@ def in_groups(batches: Iterable[Any], size_of: Callable[[Any], int], size: int) 
 def _as_cells(numbers: np.ndarray, column: Column) -> Cells:
     if not column.categorical:
         return numbers
-    array = (
-        to_arrow(numbers) if numbers.dtype.kind == "f" else pa.array(numbers, mask=numbers == _NO_CATEGORY)
-    )
+    is_float = numbers.dtype.kind == "f"
+    array = to_arrow(numbers) if is_float else pa.array(numbers, mask=numbers == _NULL_CATEGORY)
     return to_cells(array.cast(STORAGE[column.type]), column)

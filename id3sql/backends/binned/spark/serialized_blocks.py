@@ -21,6 +21,7 @@ _BATCH_BYTES = 2**21
 
 
 def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0) -> Iterator[pa.RecordBatch]:
+    """Pickle each item and cut it into rows of `SCHEMA`. `address_of` gives its key for a shuffle."""
     for item in items:
         if item is None:
             continue
@@ -37,7 +38,7 @@ def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0
 
 
 def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
-    """The pieces may come in any order."""
+    """The items that `wrap` serialized. Their rows may come in any order."""
     contents: dict[int, np.ndarray] = {}
     received: Counter[int] = Counter()
     for batch in filter(len, batches):
@@ -58,13 +59,12 @@ def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
 def bytes_of(cells: pa.Array) -> np.ndarray:
     """The bytes of a binary array's cells, one after another."""
     offsets = np.frombuffer(cells.buffers()[1], np.int64 if cells.type == pa.large_binary() else np.int32)
-    return np.frombuffer(cells.buffers()[2], np.uint8)[
-        offsets[cells.offset] : offsets[cells.offset + len(cells)]
-    ]
+    start, stop = offsets[cells.offset], offsets[cells.offset + len(cells)]
+    return np.frombuffer(cells.buffers()[2], np.uint8)[start:stop]
 
 
 def merge_any(merge: Callable[[Iterable[Any]], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """The merger of the items, unless there are none."""
+    """Yield `merge(items)`, or nothing if there are no items."""
     items = iter(items)
     for first in items:
         yield merge(itertools.chain([first], items))

@@ -24,7 +24,7 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
     pieces = [bytes_of(array) for array in rows if len(array)]
     content = np.concatenate([*pieces, np.full(8, END, np.uint8)])
     size, n_rows = len(content) - 8, sum(map(len, rows))
-    words = np.ndarray(size + 1, np.uint64, content, strides=(1,))  # The eight bytes from each place.
+    words = np.ndarray(size + 1, np.uint64, content, strides=(1,))  # The eight bytes from each offset.
     indices = np.empty((n_columns, n_rows), np.uint32)
     entries = np.empty((indices.size + 1, 5), np.uint64)
     table = np.zeros(2 << indices.size.bit_length(), np.uint32)
@@ -61,28 +61,28 @@ def _not_utf8() -> Id3SqlError:
 def _split(
     words: np.ndarray, table: np.ndarray, entries: np.ndarray, counts: np.ndarray, indices: np.ndarray
 ) -> int:
-    """Returns how many `entries` it made, from 1 on; or -1 if the cells do not come out even."""
+    """Dictionary-encode the cells by a hash table. Returns the count of `entries`, or -1 for a stray END."""
     one, eight, mask = np.uint64(1), np.uint64(8), np.uint64(len(table) - 1)
-    index, n_entries = np.uint64(0), 0
+    offset, n_entries = np.uint64(0), 0
     for row in range(indices.shape[1]):
         for column in range(indices.shape[0]):
-            if index >= len(words) - 1:
+            if offset >= len(words) - 1:
                 return -1
-            start, hashed, ends = index, np.uint64(column) * _ODD, np.uint64(0)
+            start, hashed, ends = offset, np.uint64(column) * _ODD, np.uint64(0)
             while not ends:
-                word = words[index]
+                word = words[offset]
                 ends = (~word - _ONES) & word & _HIGHS  # Its lowest bit is in the first END byte.
                 kept = ends ^ (ends - one)
                 hashed = (hashed ^ (word & kept)) * _ODD
                 hashed ^= hashed >> np.uint64(32)
-                index += (kept & _ONES) * _ONES >> np.uint64(56)
+                offset += (kept & _ONES) * _ONES >> np.uint64(56)
             slot = hashed & mask
             while table[slot]:
                 entry = entries[table[slot]]
                 same = entry[_HASH] == hashed and entry[_COLUMN] == column
-                same &= entry[_STOP] - entry[_START] == index - start
+                same &= entry[_STOP] - entry[_START] == offset - start
                 at = start  # The last word cannot differ alone, since the hash of one word is one to one.
-                while same and at + eight < index:
+                while same and at + eight < offset:
                     same = words[at] == words[entry[_START] + (at - start)]
                     at += eight
                 if same:
@@ -93,7 +93,7 @@ def _split(
                 table[slot], entry = n_entries, entries[n_entries]
                 is_null = words[start] & np.uint64(0xFFFFFF) == _NULL_CELL
                 counts[column] += np.uint64(not is_null)
-                entry[_HASH], entry[_START], entry[_STOP], entry[_COLUMN] = hashed, start, index, column
+                entry[_HASH], entry[_START], entry[_STOP], entry[_COLUMN] = hashed, start, offset, column
                 entry[_INDEX] = counts[column] * np.uint64(not is_null)
             indices[column, row] = entries[table[slot], _INDEX]
-    return n_entries if index == len(words) - 1 else -1
+    return n_entries if offset == len(words) - 1 else -1
