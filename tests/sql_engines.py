@@ -17,6 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from id3sql.io.spark.transfer import download
+
 _POSTGRES_TYPES = {
     **dict.fromkeys(("string", "large_string", "null"), "text"),
     **dict.fromkeys(("int8", "int16"), "smallint"),
@@ -148,8 +150,6 @@ class _Cursor:
         self.connection = connection
 
     def execute(self, sql):
-        from id3sql.io.spark.source import download
-
         self.connection.statements.append(sql)
         self._rest = download(self.connection.session.sql(sql))
         self.description = [(field.name, str(field.type), *[None] * 5) for field in self._rest.schema]

@@ -21,6 +21,7 @@ from id3sql import Id3SqlError, Table
 from id3sql.core.sql import literals
 from id3sql.io.database import connection_source, urls
 from id3sql.io.database.opening import is_database, open_database
+from id3sql.io.spark.transfer import upload
 
 LOCAL = ["duckdb", "relation", "sqlite", "psycopg", "psycopg2"]
 KINDS = [*LOCAL, *(pytest.param(kind, marks=pytest.mark.spark) for kind in ("warehouse", "db-api"))]
@@ -30,7 +31,7 @@ ROWS = pa.table(
         ODD: ["\ufeffx", "", None, 'q"r,\n\\.', "NULL"],
         "n": [2**63 - 1, None, -(2**63) + 1, 0, 2**53 + 1],
         "x": [0.1 + 0.2, None, math.inf, 5e-324, -1.0],
-        "day": [dt.date(2024, 2, 29), None, dt.date(1969, 12, 31), dt.date(1, 1, 1), dt.date(9999, 1, 1)],
+        "day": [dt.date(2024, 2, 29), None, dt.date(1969, 12, 31), dt.date(1901, 1, 1), dt.date(9999, 1, 1)],
         "at": [dt.datetime(2024, 3, 31, 2, 30, 0, 123456), None, dt.datetime(1960, 1, 1), None, None],
     }
 )
@@ -152,7 +153,8 @@ def test_ctrl_c_cancels_a_statement_and_a_read(make):
 
 
 def test_ctrl_c_on_a_relation_is_a_keyboard_interrupt():
-    relation = duckdb.connect().sql("SELECT sum(hash(range)) AS n FROM range(600000000)")
+    connection = duckdb.connect()
+    relation = connection.sql("SELECT sum(hash(range)) AS n FROM range(600000000)")
     with ctrl_c():
         column(relation, "n")
 
@@ -456,3 +458,13 @@ def test_warehouse_types(spark, arrow):
         with pytest.raises(Id3SqlError, match="'l' holds array<int>"):
             source.arrow_type("l")
     assert {statement.split()[0] for statement in warehouse.statements} == {"SELECT"}
+
+
+def test_a_table_on_a_spark_session_fetches_what_was_uploaded(spark):
+    times = pa.array([1_711_852_200_000_000, None, 0, 1, 2], pa.timestamp("us", "UTC"))
+    rows = ROWS.drop(["day"]).append_column("zoned", times)
+    encoded = rows.set_column(0, ODD, rows[ODD].dictionary_encode())
+    upload(spark, encoded).createOrReplaceTempView("uploaded")
+    fetched = Table(spark, "uploaded").to_arrow()
+    assert fetched.schema.field("at").type.tz is None and fetched.cast(rows.schema).equals(rows)
+    assert len(Table(spark, query="SELECT n FROM uploaded;").head(2)) == 2

@@ -13,6 +13,7 @@ import click
 from id3sql.cli import fitting, showing
 from id3sql.cli import predicting as scoring
 from id3sql.cli.console import prepare_console
+from id3sql.cli.sources import without_passwords
 from id3sql.cli.wording import in_flags
 from id3sql.core.errors import Id3SqlError
 
@@ -35,7 +36,7 @@ _PIPE_CLOSED = 141
 )
 @click.version_option(package_name="id3sql", message="id3sql %(version)s")
 def commands() -> None:
-    """Decision trees and random forests grown by SQL, on a file or on Spark.
+    """Decision trees and random forests grown by SQL, on a file, in a database or on Spark.
 
     Start with: id3sql fit data.csv --label LABEL
     """
@@ -85,8 +86,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _invoke(arguments: Sequence[str]) -> None:
+    arguments, urls = without_passwords(arguments)
     try:
-        with commands.make_context("id3sql", list(arguments) or ["--help"]) as context:
+        with commands.make_context("id3sql", arguments or ["--help"], obj=urls) as context:
             commands.invoke(context)
     except click.exceptions.Exit:
         return  # Help or the version has been printed.

@@ -17,6 +17,7 @@ import click
 from id3sql.cli.wording import in_flags
 from id3sql.core.atomic import replacing
 from id3sql.core.errors import Id3SqlError
+from id3sql.io.database.drivers import path_of
 
 
 class _Notes(logging.Handler):
@@ -84,7 +85,7 @@ def check_output(path: str | None, *inputs: str | None) -> None:
         raise Id3SqlError(f"Cannot write {path!r}: it is a folder. Give a file's name.")
     if not target.parent.is_dir():
         raise Id3SqlError(f"Cannot write {path}: there is no folder {target.parent}.")
-    for source in map(os.path.expanduser, filter(None, inputs)):
+    for source in (str(path_of(each)) for each in inputs if each):
         if target.is_file() and _is_same_file(source, target):
             raise Id3SqlError(f"The output {path} is also an input. Choose another name.")
         if (

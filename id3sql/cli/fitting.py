@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -16,6 +17,8 @@ from id3sql.core.options import CHOICES, COLUMN_ROLES, checked_options
 
 if TYPE_CHECKING:
     from id3sql.api.model import Model
+
+M = TypeVar("M", bound="Model")
 
 _SHOW_SQL = click.option("--show-sql", is_flag=True, help="Also print the statements that ran.")
 
@@ -66,8 +69,8 @@ def fit(
 ) -> None:
     """Grow a decision tree, and print it.
 
-    DATA is a file, a folder of Parquet files, or - for standard input. On Spark it may also be a table's
-    name or a remote path.
+    DATA is a file, a folder of Parquet files, - for standard input, or with --table or --query a database's
+    file or URL. On Spark it may also be a table's name or a remote path.
     """
     n_held_out_flags = (options["cv"] is not None) + (options["holdout"] is not None) + no_holdout
     if n_held_out_flags > 1:
@@ -75,10 +78,9 @@ def fit(
     if not n_held_out_flags:
         options["holdout"] = "auto"
     _check_model_output(out, data, options["validation"])
-    with open_sources(options) as sources:
-        table, options = _training_table(sources, data, options)
-        model = id3sql.fit(table, **options)
-        _save(model, sources, out)
+    with open_sources(data, options) as sources:
+        table, options = _training_table(sources, options)
+        model = _saved(id3sql.fit(table, **options), sources, out)
         extras = {"sql": model.explain_queries()} if show_sql else {}
         if show_work:
             extras["work"] = str(model.show_work(table))
@@ -119,13 +121,13 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
     _check_model_output(out, data, options["validation"])
     # None is a single forest's default. Left out, the search would try its own list.
     grid: dict[str, Any] = {name: options.pop(name) or [None] for name in ("n_estimators", "max_features")}
-    with open_sources(options) as sources:
-        table, options = _training_table(sources, data, options)
+    with open_sources(data, options) as sources:
+        table, options = _training_table(sources, options)
         if any(len(values) > 1 for values in grid.values()):
             model = id3sql.search_forest(table, **grid, **options)
         else:
             model = id3sql.fit_forest(table, **{name: values[0] for name, values in grid.items()}, **options)
-        _save(model, sources, out)
+        model = _saved(model, sources, out)
         _report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
 
 
@@ -139,8 +141,8 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
 @flags.SOURCE
 def rank(data: str, as_json: bool, **options: Any) -> None:
     """Rank the columns by what they tell about the label, best first."""
-    with open_sources(options) as sources:
-        table, options = _training_table(sources, data, options)
+    with open_sources(data, options) as sources:
+        table, options = _training_table(sources, options)
         ranking = id3sql.rank_features(table, **options)
         if sources.spark is None:
             rows = ranking.to_dict("records")
@@ -160,7 +162,7 @@ def _ranking_text(columns: list[str], rows: list[dict[str, Any]]) -> str:
     return TextTable(columns, lines).text()
 
 
-def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _training_table(sources: Sources, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     from id3sql.api.fit import training_hints
 
     options = given(flag_values)
@@ -168,11 +170,11 @@ def _training_table(sources: Sources, data: str, flag_values: dict[str, Any]) ->
         name: options.get(name) for name in ("features", "exclude", "categorical", "ordered", *COLUMN_ROLES)
     }
     reading = training_hints(options["label"], checked_options(columns))
-    table = sources.table(data, **reading)
+    table = sources.table(**reading)
     if sources.spark is not None and sources.spark.file_levels:
         options["ordered"] = {**sources.spark.file_levels, **options.get("ordered", {})}
     if "validation" in options:
-        options["validation"] = sources.table(options["validation"], **reading)
+        options["validation"] = sources.validation(options["validation"], **reading)
     return table, options
 
 
@@ -182,12 +184,13 @@ def _check_model_output(out: str | None, *inputs: str | None) -> None:
     check_output(out, *inputs)
 
 
-def _save(model: Model, sources: Sources, out: str | None) -> None:
+def _saved(model: M, sources: Sources, out: str | None) -> M:
     """Before anything is printed, so that a closed pipe cannot cost the model."""
     if sources.spark is not None:  # The fit saw only a DataFrame.
-        model.file_defaults = sources.spark.file_defaults
+        model = dataclasses.replace(model, file_defaults=sources.spark.file_defaults)
     if out is not None:
         model.save(out)
+    return model
 
 
 def _report(model: Model, out: str | None, extras: dict[str, str], as_json: bool) -> None:

@@ -93,6 +93,7 @@ def _column_name(context: click.Context, parameter: click.Parameter, name: str |
 
 _LIST: dict[str, Any] = {"multiple": True, "callback": _items, "metavar": "A,B,..."}
 general, columns, growth = section("Options"), section("Columns"), section("Growth")
+_database = section("Database")
 _file, _engine, _prediction = section("Reading the file"), section("Engine"), section("New columns")
 
 AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -162,6 +163,8 @@ PREDICTION = together(
 )
 
 SOURCE = together(
+    _database("--table", metavar="NAME", help="The table or view to read, if DATA is a database."),
+    _database("--query", metavar="SQL", help="A SELECT to read in place of a table."),
     _engine(
         "--engine", type=click.Choice(["duckdb", "spark"]), help="Where the work runs. DuckDB is in-process."
     ),

@@ -12,6 +12,7 @@ from id3sql.cli import flags
 from id3sql.cli.console import binary_stdout, check_output, emit, json_text, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import open_sources
+from id3sql.core.data.file_options import File
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,22 +40,24 @@ def predict(model_path: str, data: str, out: str | None, as_json: bool, **option
     out = None if out == "-" else out
     if as_json and out is not None:
         raise click.UsageError("--json is for stdout. To write JSON Lines to a file, end -o in .jsonl.")
-    with open_sources(options) as sources:
-        file, options = sources.file(data), given(options)
-        if sources.spark is not None and out is not None and "://" in out:
-            predictions.write_on_spark(id3sql.load(model_path), sources.spark, file, options, out)
+    with open_sources(data, options) as sources:
+        table, spark, options = sources.data, sources.spark, given(options)
+        if isinstance(table, File) and spark is not None and out is not None and "://" in out:
+            predictions.write_on_spark(id3sql.load(model_path), spark, table, options, out)
             note(f"Wrote {out}.")
             return
         check_output(out, model_path, data)
         if out is not None:
             output_format(out)
         model = id3sql.load(model_path)
-        if sources.spark is None:
-            if options.pop("method", None):
-                raise click.UsageError("--method goes with --engine spark.")
-            schema, batches = predictions.in_process(model, file, options)
+        if spark is None and "method" in options:
+            raise click.UsageError("--method goes with --engine spark.")
+        if not isinstance(table, File):
+            schema, batches = predictions.from_database(model, table, options, sources.cleanup)
+        elif spark is None:
+            schema, batches = predictions.in_process(model, table, options)
         else:
-            schema, batches = predictions.on_spark(model, sources.spark, file, options)
+            schema, batches = predictions.on_spark(model, spark, table, options)
         _write(batches, schema, out, as_json)
 
 
@@ -67,9 +70,9 @@ def predict(model_path: str, data: str, out: str | None, as_json: bool, **option
 def evaluate(model_path: str, data: str, as_json: bool, **options: Any) -> None:
     """Compare a saved model's predictions with DATA's labels."""
     model = id3sql.load(model_path)
-    with open_sources(options) as sources:
+    with open_sources(data, options) as sources:
         options = given(options)
-        table = sources.table(data, **model.file_hints(labelled=True, **options))
+        table = sources.table(**model.file_hints(labelled=True, **options))
         evaluation = model.evaluate(table, **options)
     emit(json_text(evaluation.to_dict()) if as_json else str(evaluation))
 

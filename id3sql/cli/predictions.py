@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,11 @@ import pyarrow as pa
 from id3sql.cli.console import note
 from id3sql.core.data.file_options import File, format_by_ending
 from id3sql.core.errors import Id3SqlError
+from id3sql.io.database.opening import open_database
+from id3sql.io.database.results import with_finite_times
+from id3sql.io.database.table import Table
 from id3sql.io.files.table import FileTable, open_file
+from id3sql.io.spark.transfer import download_batches
 
 if TYPE_CHECKING:
     from id3sql.api.model import Model
@@ -24,10 +29,26 @@ Batches = tuple[pa.Schema, Iterator[pa.RecordBatch]]
 
 def in_process(model: Model, file: File, options: dict[str, Any]) -> Batches:
     table, batch_predictor = _open(model, file, options)
-    schema = pa.schema([*table.cells_schema, *batch_predictor.schema])
+    return _predicted(table.cells_schema, table.cells_beside(list(model.column_types)), batch_predictor)
+
+
+def from_database(model: Model, table: Table, options: dict[str, Any], cleanup: ExitStack) -> Batches:
+    source = cleanup.enter_context(open_database(table))
+    batch_predictor = model.batch_predictor(source.names, **options)
+    for name in model.column_types:
+        source.arrow_type(name)  # Refuses a type that `read_all` would pass off as text.
+    schema, batches = source.read_all()
+    return _predicted(schema, ((with_finite_times(batch), batch) for batch in batches), batch_predictor)
+
+
+def _predicted(
+    cells_schema: pa.Schema, pairs: Iterator[tuple[Any, Any]], batch_predictor: BatchPredictor
+) -> Batches:
+    """Each pair is a batch as it is to be written, and as the model reads it."""
+    schema = pa.schema([*cells_schema, *batch_predictor.schema])
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for cells, typed in table.cells_beside(list(model.column_types)):
+        for cells, typed in pairs:
             yield pa.RecordBatch.from_arrays([*cells.columns, *batch_predictor(typed).columns], schema=schema)
         _note_unseen(batch_predictor)
 
@@ -35,13 +56,11 @@ def in_process(model: Model, file: File, options: dict[str, Any]) -> Batches:
 
 
 def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, Any]) -> Batches:
-    from id3sql.cli.spark_tables import fetch
-
     # Spark's columns do not say which rows met an unseen value, so a local scorer counts those.
     local_options = {name: value for name, value in options.items() if name != "method"}
     if spark.is_elsewhere(file):
         frame = spark.table(file, **model.file_hints())
-        schema, scored_batches = fetch(model.predict(frame, **options))
+        schema, scored_batches = download_batches(model.predict(frame, **options))
         return schema, _counting_unseen(scored_batches, model.batch_predictor(frame.columns, **local_options))
 
     # Only the model's columns travel to Spark, and only the new ones travel back.
@@ -57,7 +76,7 @@ def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, An
             start += batch.num_rows
 
     scored = model.predict(spark.send(numbered(), sent_schema), **options)
-    new_schema, new_batches = fetch(scored.orderBy(row_number).drop(*sent_schema.names))
+    new_schema, new_batches = download_batches(scored.orderBy(row_number).drop(*sent_schema.names))
     schema = pa.schema([*table.cells_schema, *new_schema])
 
     def batches() -> Iterator[pa.RecordBatch]:

@@ -1,15 +1,14 @@
-"""Tables on their way to Spark and back. Files go through `open_file`, so both engines see one table."""
+"""Tables on their way to Spark. Files go through `open_file`, so both engines see one table."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
-import itertools
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from id3sql.core.data.file_options import NO_DEFAULTS, File, format_by_ending
 from id3sql.core.errors import Id3SqlError
 from id3sql.io.files.table import FileTable, open_file
 from id3sql.io.files.unpacking import LocalFile
+from id3sql.io.spark.transfer import spark_compatible, upload
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -68,16 +68,7 @@ class SparkTables:
     def send(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> DataFrame:
         if self._shares_disk:
             return self._send_by_disk(batches, schema)
-        from pyspark.sql.pandas.types import from_arrow_schema
-
-        portable = _portable_schema(schema)
-        table = pa.Table.from_batches(batches, schema).cast(portable, safe=False)
-        spark_schema = from_arrow_schema(portable, prefer_timestamp_ntz=True)
-        if hasattr(type(self.session.range(0)), "toArrow"):
-            return self.session.createDataFrame(table, spark_schema)
-        # Before Spark 4, only rows keep whole numbers with gaps from turning into floats.
-        rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        return self.session.createDataFrame(rows, spark_schema)
+        return upload(self.session, pa.Table.from_batches(batches, schema))
 
     def _open(self, file: File, reading: dict[str, Any]) -> FileTable:
         """A second file is the validation table, which is read as the training file was."""
@@ -95,10 +86,10 @@ class SparkTables:
 
     def _send_by_disk(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> DataFrame:
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="id3sql-"))
-        path, portable = os.path.join(folder, "table.parquet"), _portable_schema(schema)
-        with pq.ParquetWriter(path, portable) as writer:
+        path, compatible = os.path.join(folder, "table.parquet"), spark_compatible(schema)
+        with pq.ParquetWriter(path, compatible) as writer:
             for batch in batches:
-                writer.write_table(pa.Table.from_batches([batch]).cast(portable, safe=False))
+                writer.write_table(pa.Table.from_batches([batch]).cast(compatible, safe=False))
         return self.session.read.parquet("file:" + _escaped(path))
 
     def _remote_table(self, file: File, reading: dict[str, Any]) -> DataFrame:
@@ -122,45 +113,6 @@ class SparkTables:
         return self.send(table.batches(table.schema.names), table.schema)
 
 
-def fetch(frame: DataFrame) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """A DataFrame's rows in order, a partition at a time."""
-
-    def serialise(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, batch.schema) as writer:
-                writer.write_batch(batch)
-            yield pa.RecordBatch.from_pydict({"batch": [sink.getvalue().to_pybytes()]})
-
-    names = frame.columns
-    # Spark cannot pass a column with a dot in its name to Python.
-    numbered = frame.toDF(*(f"c{position}" for position in range(len(names))))
-    rows = numbered.mapInArrow(serialise, "batch binary").toLocalIterator()
-    received = (pa.ipc.open_stream(bytes(row.batch)).read_next_batch() for row in rows)
-    batches = (pa.RecordBatch.from_arrays(batch.columns, names=names) for batch in received)
-    first = next(batches, None)
-    if first is None:
-        return pa.schema((name, pa.string()) for name in names), iter(())
-    return first.schema, itertools.chain([first], batches)
-
-
-def _portable_schema(schema: pa.Schema) -> pa.Schema:
-    return pa.schema((field.name, _portable(field.type)) for field in schema)
-
-
-def _portable(arrow_type: pa.DataType) -> pa.DataType:
-    """The nearest type that Spark has."""
-    if pa.types.is_dictionary(arrow_type):
-        return arrow_type.value_type
-    if pa.types.is_timestamp(arrow_type):
-        return pa.timestamp("us", arrow_type.tz and "UTC")
-    if pa.types.is_unsigned_integer(arrow_type):
-        return pa.decimal128(20) if arrow_type == pa.uint64() else pa.int64()
-    if pa.types.is_null(arrow_type) or pa.types.is_time(arrow_type):
-        return pa.string()
-    return {pa.float16(): pa.float32(), pa.date64(): pa.date32()}.get(arrow_type, arrow_type)
-
-
 def _is_plain_parquet(file: File, schema: pa.Schema) -> bool:
     """Whether Spark's own reader gives the same table, which saves a copy."""
     path = Path(file.path)
@@ -176,7 +128,7 @@ def _is_plain_parquet(file: File, schema: pa.Schema) -> bool:
     except pa.ArrowException:
         return False
     return [(field.name, field.type) for field in stored] == [
-        (f.name, f.type) for f in _portable_schema(schema)
+        (f.name, f.type) for f in spark_compatible(schema)
     ]
 
 

@@ -37,6 +37,11 @@ def is_location(connection: Any) -> bool:
     return isinstance(connection, str | os.PathLike)
 
 
+def names_database(location: str) -> bool:
+    """Whether a path or URL is a database's, and not a file that holds one table."""
+    return bool(urls.database_of(location) or _driver_of_file(path_of(location)))
+
+
 def driver_of(connection: Any, dialect: str | None = None) -> str:
     """A key of `DIALECT_OF_DRIVER`."""
     wanted = None if dialect is None else dialect_named(dialect)
@@ -51,20 +56,10 @@ def driver_of(connection: Any, dialect: str | None = None) -> str:
     return driver
 
 
-def driver_of_file(path: str | Path) -> str | None:
-    """'sqlite' or 'duckdb', if the file's header says so."""
-    if not os.path.isfile(path):  # Reading a pipe would use up its first bytes.
-        return None
-    with open(path, "rb") as file:
-        header = file.read(20)
-    if header.startswith(b"SQLite format 3\0"):
-        return "sqlite"
-    return "duckdb" if header[8:12] == b"DUCK" and b"\0" in header[12:] else None
-
-
 def path_of(location: str) -> Path:
     """As in SQLAlchemy, sqlite:///a.db is relative and sqlite:////a.db is absolute."""
-    return Path(location.partition(":///")[2] if urls.database_of(location) else location).expanduser()
+    is_url = urls.database_of(location) and ":///" in location
+    return Path(os.path.expanduser(location.partition(":///")[2] if is_url else location))
 
 
 def connect(location: str, driver: str) -> Any:
@@ -112,7 +107,7 @@ def _driver_of_location(location: str) -> str:
     if urls.database_of(location) == "postgres":
         return "postgres"
     path = path_of(location)
-    if driver := driver_of_file(path):
+    if driver := _driver_of_file(path):
         return driver
     if os.path.isfile(path):
         raise Id3SqlError(f"{path} is neither a SQLite nor a DuckDB database.")
@@ -122,6 +117,17 @@ def _driver_of_location(location: str) -> str:
             "or duckdb:///."
         )
     raise Id3SqlError(f"There is no database file {urls.shown(location)!r}.")
+
+
+def _driver_of_file(path: Path) -> str | None:
+    """'sqlite' or 'duckdb', if the file's header says so."""
+    if not os.path.isfile(path):  # Reading a pipe would use up its first bytes.
+        return None
+    with open(path, "rb") as file:
+        header = file.read(20)
+    if header.startswith(b"SQLite format 3\0"):
+        return "sqlite"
+    return "duckdb" if header[8:12] == b"DUCK" and b"\0" in header[12:] else None
 
 
 def _connect_to_postgres(url: str) -> Any:

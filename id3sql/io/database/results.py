@@ -1,4 +1,4 @@
-"""A driver's results as Arrow, and Arrow as pandas."""
+"""A driver's results as Arrow."""
 
 from __future__ import annotations
 
@@ -54,19 +54,19 @@ def arrow_zone(name: str, offset: str) -> str:
         return offset
 
 
-def to_pandas(table: pa.Table) -> Any:
-    """Python has no infinite dates, so those become its first and last."""
+def with_finite_times(table: Any) -> Any:
+    """A table or batch in which infinite dates, which Python has not, are its first and last."""
+    return type(table).from_arrays(list(map(_finite, table.columns)), schema=table.schema)
+
+
+def _finite(column: Any) -> Any:
     import pyarrow.compute as pc
 
-    for index, field in enumerate(table.schema):
-        if field.type == pa.date32():
-            stored, bounds = pa.int32(), _DAYS
-        elif pa.types.is_timestamp(field.type) and field.type.unit == "us":
-            stored, bounds = pa.int64(), _MICROSECONDS
-        else:
-            continue
-        first, last = pa.array(bounds, stored)
-        column = pc.max_element_wise(table[index].cast(stored), first, skip_nulls=False)
-        column = pc.min_element_wise(column, last, skip_nulls=False)
-        table = table.set_column(index, field, column.cast(field.type))
-    return table.to_pandas()
+    if column.type == pa.date32():
+        bounds = pa.array(_DAYS, pa.int32())
+    elif pa.types.is_timestamp(column.type) and column.type.unit == "us":
+        bounds = pa.array(_MICROSECONDS, pa.int64())
+    else:
+        return column
+    numbers = pc.max_element_wise(column.cast(bounds.type), bounds[0], skip_nulls=False)
+    return pc.min_element_wise(numbers, bounds[1], skip_nulls=False).cast(column.type)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
 
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.sql import literals
 from id3sql.io.database import urls
 from id3sql.io.database.drivers import DIALECT_OF_DRIVER, classes_of, driver_of, is_location
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from id3sql.io.database.results import with_finite_times
+from id3sql.io.spark.transfer import download
 
 _TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|`[^`]*`|\w+|\S""", re.DOTALL)
 
@@ -49,19 +50,17 @@ class Table:
 
     def to_arrow(self) -> pa.Table:
         """Fetch all rows."""
-        import pyarrow as pa
+        from id3sql.io.database.opening import open_database  # Its sources make Tables in turn.
 
-        from id3sql.io.database.opening import open_database
-
+        if self.driver == "spark":
+            return download(self.connection.sql(self.sql))
         with open_database(self) as source:
             schema, batches = source.read_all()
             return pa.Table.from_batches(batches, schema)
 
     def to_pandas(self) -> Any:
         """Fetch all rows."""
-        from id3sql.io.database.results import to_pandas
-
-        return to_pandas(self.to_arrow())
+        return with_finite_times(self.to_arrow()).to_pandas()
 
     def head(self, n: int = 5) -> Any:
         """Fetch `n` rows, as a pandas DataFrame."""

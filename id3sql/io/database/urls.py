@@ -15,7 +15,7 @@ _SERVER = re.compile(
     r"(?:/(?P<dbname>[^?@=]*))?"
     r"(?:\?(?P<query>[\w%]+=[^&]*(?:&[\w%]+=[^&]*)*)?)?"
 )
-_MAY_HOLD_PASSWORD = re.compile(r"://|:.*@|(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
+_UNSAFE = re.compile(r"://|:.*@|(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
 
 
 def database_of(url: str) -> str | None:
@@ -24,13 +24,19 @@ def database_of(url: str) -> str | None:
     return match[1].lower() if match else None
 
 
+def may_hold_password(text: str) -> bool:
+    """Whether the text is a PostgreSQL URL, or any other URL with a password."""
+    return database_of(text) == "postgres" or bool(re.match(r"[\w+]+:/+([^/]*:[^/]*@|.*[?&]password=)", text))
+
+
 def shown(location: str) -> str:
     """A path or URL without any password. In a malformed URL that could be anywhere, so little is left."""
     if match := _SERVER.fullmatch(location):
         user = f"{match['user']}@" if match["user"] else ""
         return f"{match['scheme']}://{user}{match['hosts']}/{match['dbname'] or ''}"
-    if _MAY_HOLD_PASSWORD.search(location):
-        return re.split(r"[^\w+]", location, maxsplit=1)[0] + "..."
+    if _UNSAFE.search(location):
+        scheme = re.match(r"[\w+]+:/", location)
+        return f"{scheme[0]}/..." if scheme else "..."
     return location
 
 
