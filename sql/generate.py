@@ -10,9 +10,10 @@ import pyarrow as pa
 import id3sql
 from id3sql.api.tree import TreeModel
 from id3sql.core.sql import literals
-from id3sql.core.sql.dialects import Dialect, Statement
+from id3sql.core.sql.dialects import Dialect
 from id3sql.io.sources import local_source
-from id3sql.queries.gain import class_legend, gain_ctes, gain_table, scoring_for
+from id3sql.queries.fitted_tree import statement_at, users_table
+from id3sql.queries.statement import Select
 
 FOLDER = Path(__file__).parent
 DIALECTS = ("spark", "duckdb")
@@ -36,50 +37,37 @@ def files() -> dict[Path, str]:
 
 
 def _steps(model: TreeModel, rows: pa.Table, table: str, dialect: str) -> dict[str, str]:
-    spec = scoring_for(model, dialect)
-    ctes = gain_ctes(model, spec, 0, table)
+    level = statement_at(model, [0], users_table(model, table, dialect), model.features)
+    spec, ctes = level.spec, level.ctes()
     names = [cte.name for cte in ctes]
-    legend = class_legend(model, spec)
 
-    def step(words: str, last: str, final: str) -> str:
-        kept = ctes[: names.index(last) + 1]
-        heading = [words, *(legend if len(kept) > names.index("by_value") else [])]
-        return "\n".join([*map(literals.comment, heading), Statement(kept, final).text])
+    def step(words: str, last: str, final: Select) -> str:
+        return f"{literals.comment(words)}\n{level.ending_in(ctes[: names.index(last) + 1], final)}"
 
-    counts = ", ".join(f"n_{name}" for name in spec.class_names)
-    in_order, conditional = "priority, value", "step = 1"
-    entropy = "The entropy of the whole table, H(D), and of the rows with each value."
-    if spec.has_cuts:
-        in_order, conditional = (
-            "priority, step",
-            "CASE WHEN is_number THEN next_pos IS NOT NULL ELSE step = 1 END",
-        )
-        entropy += " For a number: up to that value."
-    cut = ", CASE WHEN is_number THEN value END AS up_to" if spec.has_cuts else ""
+    values, counts = list(spec.values), [f"n_{name}" for name in spec.class_names]
+    in_order = f"ORDER BY priority, {', '.join(values)}"
+    conditional = Select(["DISTINCT feature", "conditional_entropy"], "ORDER BY conditional_entropy")
+    if spec.has_cuts:  # A number has a row for each cut, and a category one for each value.
+        cuts = "WHERE CASE WHEN is_number THEN out_rows > 0 ELSE step = 1 END"
+        conditional = Select(["feature", "number AS up_to", "conditional_entropy"], f"{cuts}\n{in_order}")
     return {
-        "table": _table(spec.dialect, table, rows),
+        "table": _table(spec.functions.dialect, table, rows),
         "melt": step(
             "Melt the table, and count the rows of each label, feature and value.",
-            "counts",
-            "SELECT label, feature, value, n\nFROM counts\nORDER BY priority, value, label",
+            "melted",
+            Select(["label", "feature", *values, "n"], f"{in_order}, label"),
         ),
         "entropy": step(
-            entropy,
-            "impurities",
-            f"SELECT feature, value, {counts}, entropy, branch_entropy\nFROM impurities\nORDER BY {in_order}",
+            "The entropy of the whole table, H(D), beside the rows of each class with each value.",
+            "entropies",
+            Select(["feature", *values, *counts, "entropy"], in_order),
         ),
         "conditional_entropy": step(
-            "The entropy that is left once a feature is known, H(D given A).",
-            "conditional",
-            f"SELECT feature{cut}, conditional_entropy\nFROM conditional\n"
-            f"WHERE {conditional}\nORDER BY {in_order}",
+            "The entropy that is left once a feature is known, H(D given A).", "entropies", conditional
         ),
         "gain": model.gain_query(0, table, dialect),
-        "best_feature": step(
-            "The feature of largest gain. The root splits on it, and each branch repeats these steps.",
-            names[-1],
-            gain_table(model, spec) + "\nLIMIT 1",
-        ),
+        "best_feature": "-- The feature of largest gain. The root splits on it, and each branch repeats these steps.\n"
+        + model.training_sql(table, dialect)[0].sql,
         "prediction": "-- The finished tree.\n" + model.to_sql(table, dialect),
     }
 

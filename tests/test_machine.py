@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import id3sql
-from id3sql.backends.binned.threads import ThreadEngine
 from id3sql.core import machine
+from id3sql.core.options import Options
 
 ROOT = Path(__file__).parents[1]
 LOAN = ROOT / "sample_data" / "loan.csv"
@@ -50,22 +50,22 @@ def test_the_default_memory_limit_is_half_of_the_containers(tmp_path, monkeypatc
     monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    assert ThreadEngine().memory_limit == (expected or installed) // 2
+    assert Options().memory == (expected or installed) // 2
 
 
 SIGNAL_IN_A_STATEMENT = """
 import os, signal, sys, threading
 from id3sql.cli import main
-from id3sql.core.sql.dialects import Statement
+from id3sql.queries.level import LevelStatement
 
 number = int(sys.argv.pop())
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-def endless(statement):
+def endless(statement, final):
     threading.Timer(0.5, os.kill, (os.getpid(), number)).start()
     return "SELECT max(hash(range)) FROM range(10000000000000)"
 
-Statement.text = property(endless)
+LevelStatement.sql = endless
 main()
 """
 

@@ -3,7 +3,6 @@
 import datetime
 import zlib
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from comparing import assert_same_evaluations, assert_same_trees
@@ -18,8 +17,6 @@ from generators import (
 from reference import Learner, stop_of
 
 import id3sql
-from id3sql.backends.binned.bundles import plan_bundles
-from id3sql.display.queries import queries_text
 
 GROWING = {
     **CLASSIFICATION_OPTIONS,
@@ -175,30 +172,6 @@ def test_a_table_beyond_the_sample_gives_one_tree_in_any_order_and_when_it_spill
     model = id3sql.fit(table, "y", **options)
     assert model.n_leaves > 20
     assert_same_trees(model, id3sql.fit(shuffled(table), "y", memory_limit="900KB", **options))
-
-
-@pytest.mark.parametrize(("n_classes", "weights"), [(0, None), (3, "whole"), (3, None)])
-def test_bundled_features_give_the_same_tree(monkeypatch, n_classes, weights):
-    monkeypatch.setattr("id3sql.backends.binned.bundles._FROM_CELLS", 0)
-    monkeypatch.setattr("id3sql.backends.binned.counting._BUNDLES_A_ROW", 2)
-    table = random_table(4, 30_000, n_classes, kinds=["text", "boolean", "integer"] * 3, weights=weights)
-    options = {
-        **weight_options(weights),
-        "max_depth": 3,
-        "task": "classification" if n_classes else "regression",
-    }
-    model = id3sql.fit(table, "y", strategy="sql", **options)
-    assert "bundle_counts" in model.queries[0].sql
-    assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))
-    key = queries_text(model).partition("Statement 1")[0]
-    assert "cells" in key
-    assert "its node drew" not in key
-
-
-def test_a_bundled_cell_may_need_more_than_32_bits():
-    bundles = plan_bundles([300, 300], n_rows=10**7, n_tallies=10**7)
-    cells = bundles.cells(np.array([[7, 299]], np.uint16), np.array([10**7 - 1]))
-    assert cells.tolist() == [[(10**7 - 1) * 600 + 7], [(10**7 - 1) * 600 + 300 + 299]]
 
 
 @pytest.mark.parametrize("weights", [None, "fractional"])

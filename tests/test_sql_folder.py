@@ -32,7 +32,7 @@ def assert_steps_hold(engine, execute, sample):
     left = min(row["conditional_entropy"] for row in conditional)
     assert entropy[0]["entropy"] - left == pytest.approx(root.gain)
     assert (gains[0]["feature"], gains[0]["gain"]) == (root.feature, pytest.approx(root.gain))
-    assert [row["feature"] for row in best] == [root.feature]
+    assert [row["feature"] for row in best] == [root.feature] * len(root.children)
     right = sum(row["prediction"] == row[label] for row in predicted)
     assert right / root.n_rows == pytest.approx(model.training_score)
 

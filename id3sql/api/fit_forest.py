@@ -7,33 +7,37 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from id3sql.api.evaluation import Evaluation
-from id3sql.api.fit import model_fields, open_training_table
+import numpy as np
+
+from id3sql.api.fit import fitting, model_fields
 from id3sql.api.forest import ForestModel
-from id3sql.backends.binned.backend import TrainingTable
-from id3sql.backends.binned.out_of_bag import curve_sizes, out_of_bag_accumulators, permutation_importances
+from id3sql.backends.binned.backend import BinnedBackend
+from id3sql.backends.binned.out_of_bag import curve_sizes, out_of_bag_metrics, permutation_importances
 from id3sql.core.data.sampling import Sample, salt_for
+from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import ForestFigures
+from id3sql.core.model.metrics import Scores
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import Options, checked_options
-from id3sql.kernel.predictor import Predictor
-from id3sql.training.learning import learn
+from id3sql.training.learning import Learned, learn
 from id3sql.training.strata import subspaces_for
 
 
 @dataclass(frozen=True)
-class _Scored:
+class _Candidate:
     """A forest, and the trees that were scored for it: its own, or with `time` those of the earlier rows."""
 
-    forest: ForestModel
-    trees: Sequence[Nodes]
+    options: Options
+    learned: Sequence[Learned]
+    scored: Sequence[Nodes]
     samples: Sequence[Sample]
+    held_out: Scores | None
+    curve: tuple[tuple[int, float], ...]
 
     @property
     def loss(self) -> float:
-        held_out, scoring = self.forest.held_out, self.forest.options.scoring
-        loss = math.nan if held_out is None or scoring is None else held_out.loss(scoring)
+        loss = math.nan if self.held_out is None else self.held_out.loss(str(self.options.scoring))
         return math.inf if math.isnan(loss) else loss
 
 
@@ -41,9 +45,9 @@ def fit_forest(data: Any, label: str, **options: Any) -> ForestModel:
     """Grow a random forest. Besides `fit`'s options it takes `n_estimators`, `max_features`, `subspace`,
     `random_state`, `oob`, `permutation_importance` and `scoring`."""
     settings = checked_options(options, forest=True)
-    with open_training_table(data, label, settings, forest=True) as table:
-        table.encode(keyed=True)
-        return _with_permutation(table, _grow(table, settings, [settings.n_estimators])[0])
+    with fitting(data, label, settings, forest=True) as (_, backend):
+        assert isinstance(backend, BinnedBackend)
+        return _forest(backend, _grow(backend, settings, [settings.n_estimators])[0])
 
 
 def search_forest(
@@ -67,71 +71,64 @@ def search_forest(
         raise Id3SqlError(
             "A search needs oob=True, and at least one value of n_estimators and of max_features."
         )
-    with open_training_table(data, label, choices[0], forest=True) as table:
-        table.encode(keyed=True)
+    with fitting(data, label, replace(choices[0], n_estimators=sizes[-1]), forest=True) as (_, backend):
+        assert isinstance(backend, BinnedBackend)
         results: list[tuple[float, tuple[float, ...]]] = []
-        best: list[_Scored] = []
-        for count in sorted({_n_candidates(table, choice) for choice in choices}):
-            tried = _grow(table, replace(choices[0], max_features=count), sizes)
+        best: list[_Candidate] = []
+        for count in sorted({_n_candidates(backend.table, choice) for choice in choices}):
+            tried = _grow(backend, replace(choices[0], max_features=count), sizes)
             for each, size in zip(tried, sizes, strict=True):
-                if each.loss < math.inf and (found := each.forest.held_out):
+                if each.loss < math.inf and (found := each.held_out):
                     results.append(
                         (each.loss, (size, count, found.score, found.measure(str(choices[0].scoring))))
                     )
             best = [min([*best, *tried], key=lambda each: each.loss)]
-        ranked = tuple(result for _, result in sorted(results, key=lambda pair: pair[0]))
-        best[0].forest.figures = replace(best[0].forest.figures, search=ranked)
-        return _with_permutation(table, best[0])
+        return _forest(
+            backend, best[0], tuple(result for _, result in sorted(results, key=lambda pair: pair[0]))
+        )
 
 
-def _grow(table: TrainingTable, options: Options, sizes: Sequence[int]) -> list[_Scored]:
+def _grow(backend: BinnedBackend, options: Options, sizes: Sequence[int]) -> list[_Candidate]:
     """A forest of each of the ascending sizes."""
-    count = _n_candidates(table, options)
+    table, count = backend.table, _n_candidates(backend.table, options)
     options = replace(options, max_features=count)
     samples = [
         Sample(bootstrap=salt_for("bootstrap", options.random_state, tree)) for tree in range(sizes[-1])
     ]
-    scored = learned = learn(table, options, samples, subspaces_for(table, options, samples, count))
+    scored = learned = learn(backend, options, samples, subspaces_for(backend, options, samples, count))
     by_time = options.time is not None and (options.oob or options.permutation_importance)
     if by_time:
         samples = [replace(sample, period=1, tests_other_groups=table.grouped) for sample in samples]
-        scored = learn(table, options, samples, subspaces_for(table, options, samples, count))
-    trees, accumulators = [each.tree for each in scored], {}
+        scored = learn(backend, options, samples, subspaces_for(backend, options, samples, count))
+    trees, by_size = [each.tree for each in scored], {}
     if options.oob:
-        table.progress.show("scoring the latest rows" if by_time else "scoring out of the bag")
+        backend.context.progress.show("scoring the latest rows" if by_time else "scoring out of the bag")
         stops = sizes if by_time else sorted({*curve_sizes(sizes[-1]), *sizes})
-        accumulators = out_of_bag_accumulators(table, _predictor(table, trees), samples, stops, sizes)
-    accumulators = {size: accumulator for size, accumulator in accumulators.items() if accumulator.n_rows}
-    forests = []
+        by_size = out_of_bag_metrics(backend, backend.predictor(trees), samples, stops, sizes)
+    by_size = {size: metrics for size, metrics in by_size.items() if metrics.n_rows}
+    candidates = []
     for size in sizes:
-        forest = ForestModel(**model_fields(table, replace(options, n_estimators=size), learned[:size]))
-        if not by_time:
-            curve = (
-                (n_trees, accumulator.score)
-                for n_trees, accumulator in accumulators.items()
-                if n_trees <= size
-            )
-            forest.figures = ForestFigures(tuple(curve))
-        if size in accumulators:
-            forest.held_out = Evaluation.of(
-                accumulators[size].scores(forest.classes, "holdout" if by_time else "out-of-bag")
-            )
-        forests.append(_Scored(forest, trees[:size], samples[:size]))
-    return forests
+        scope = "holdout" if by_time else "out-of-bag"
+        held_out = by_size[size].scores(table.classes, scope) if size in by_size else None
+        curve = tuple(
+            (n_trees, each.score) for n_trees, each in by_size.items() if n_trees <= size and not by_time
+        )
+        sized = replace(options, n_estimators=size)
+        candidates.append(_Candidate(sized, learned[:size], trees[:size], samples[:size], held_out, curve))
+    return candidates
 
 
-def _with_permutation(table: TrainingTable, scored: _Scored) -> ForestModel:
-    forest = scored.forest
-    if forest.options.permutation_importance:
-        table.progress.show("shuffling each feature")
-        scoring = str(forest.options.scoring)
-        rises = permutation_importances(table, _predictor(table, scored.trees), scored.samples, scoring)
-        forest.figures = replace(forest.figures, permutation=tuple(rises.tolist()))
-    return forest
-
-
-def _predictor(table: TrainingTable, trees: Sequence[Nodes]) -> Predictor:
-    return Predictor(table.mapper.features, trees, table.class_weights, on_codes=True)
+def _forest(
+    backend: BinnedBackend, best: _Candidate, search: tuple[tuple[float, ...], ...] = ()
+) -> ForestModel:
+    rises = np.empty(0)
+    if best.options.permutation_importance:
+        backend.context.progress.show("shuffling each feature")
+        rises = permutation_importances(
+            backend, backend.predictor(best.scored), best.samples, str(best.options.scoring)
+        )
+    figures = ForestFigures(best.curve, tuple(rises.tolist()), search)
+    return ForestModel(**model_fields(backend, best.options, best.learned, best.held_out), figures=figures)
 
 
 def _n_candidates(table: TrainingTable, options: Options) -> int:

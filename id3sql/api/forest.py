@@ -42,7 +42,7 @@ class ForestModel(Model, FittedForest):
         return pd.DataFrame(list(self.figures.search), columns=self.search_columns)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("root", "rules", "gain_query", "show_work", "to_svg", "to_dot"):
+        if name in ("root", "rules", "gain_query", "training_sql", "show_work", "to_svg", "to_dot"):
             raise AttributeError(
                 f"A forest has no {name}, but each of its trees does: forest.trees[0].{name}."
             )

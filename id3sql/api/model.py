@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.api.evaluation import Evaluation
-from id3sql.backends.binned.engine import Blocks, Engine
-from id3sql.backends.binned.opening import is_spark, open_table
-from id3sql.backends.binned.scanning import accumulator_rows, labelled_rows, model_hints, weight_columns
+from id3sql.backends.evaluation import LabelledTable, open_labelled
+from id3sql.backends.in_place.prediction import predict_in_database
+from id3sql.backends.opening import open_source
 from id3sql.core.data.columns import require_columns
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import FittedModel
-from id3sql.core.model.metrics import merge_accumulators
 from id3sql.core.model.outputs import plan_outputs
 from id3sql.core.options import check_choice
-from id3sql.io.sources import local_source
+from id3sql.io.database.source import SqlSource
+from id3sql.io.sources import LocalSource, model_hints
 from id3sql.kernel.batch_predictor import BatchPredictor
 from id3sql.kernel.predictor import Predictor
 
@@ -51,20 +51,25 @@ class Model(FittedModel):
         """The same kind of table, its columns untouched, plus `prediction`.
 
         Options: `probabilities`, `explain`, `output`, `positive` with `threshold`, and `on_unseen`.
-        On Spark, `method="sql"` uses a CASE expression in place of the UDF.
+        On Spark, `method="sql"` uses a CASE expression in place of the UDF. A database's table gives a
+        lazy table, whose `sql` is that of `to_sql`.
         """
         check_choice("method", method, ("udf", "sql"))
-        if is_spark(data):
-            from id3sql.backends.binned.spark.prediction import predict_on_spark
+        with open_source(data, **self.file_hints()) as source:
+            if isinstance(source, SqlSource):
+                return predict_in_database(self, source, plan_outputs(self, **options))
+            predictor = self.batch_predictor(source.names, **options)
+            if not isinstance(source, LocalSource):
+                from id3sql.backends.binned.spark.prediction import predict_by_udf
+                from id3sql.backends.in_place.spark_expressions import predict_by_case
 
-            return predict_on_spark(data, self, self.batch_predictor(data.columns, **options), method)
-        source = local_source(data, **self.file_hints())
-        batch_predictor = self.batch_predictor(source.names, **options)
-        added = pa.Table.from_batches(
-            source.map(batch_predictor, list(self.column_types)), batch_predictor.schema
-        )
-        batch_predictor.unseen.warn_if_most()
-        return source.with_columns(added)
+                predictor.outputs.refuse_clashes(source.names, ignore_case=True)
+                if method == "sql":
+                    return predict_by_case(self, source, predictor.outputs)
+                return predict_by_udf(source, predictor)
+            added = pa.Table.from_batches(source.map(predictor, list(self.column_types)), predictor.schema)
+            predictor.unseen.warn_if_most()
+            return source.with_columns(added)
 
     def batch_predictor(self, existing: Sequence[str], **options: Any) -> BatchPredictor:
         """`predict`, for a table with the `existing` columns that comes in Arrow batches."""
@@ -75,25 +80,14 @@ class Model(FittedModel):
 
     def evaluate(self, data: Any, weight: str | None = None, frequency: str | None = None) -> Evaluation:
         """Score the rows that have a label. They weigh as in training, if they have those columns."""
-        with self.open_labelled(data, weight, frequency) as (engine, rows, _):
-            accumulators = engine.reduce(
-                rows.map(functools.partial(accumulator_rows, self.predictor)), merge_accumulators
-            )
-        if not accumulators or accumulators[0].n_rows == 0:
-            raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to evaluate on.")
-        return Evaluation.of(accumulators[0].scores(self.classes, "given"))
-
-    @contextmanager
-    def open_labelled(
-        self, data: Any, weight: str | None = None, frequency: str | None = None
-    ) -> Iterator[tuple[Engine, Blocks, dict[str, str]]]:
-        """The table's engine, its labelled rows, and by role the columns that weigh them."""
         given = {
             role: name for role, name in (("weight", weight), ("frequency", frequency)) if name is not None
         }
-        with open_table(data, **self.file_hints(labelled=True, **given)) as (engine, source):
-            weights = given or weight_columns(self.options, source.names)
-            yield engine, labelled_rows(engine, source, self.predictor.router, self.label, weights), weights
+        with self._open_labelled(data, given) as rows:
+            metrics = rows.metrics(self.predictor)
+        if metrics.n_rows == 0:
+            raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to evaluate on.")
+        return Evaluation.of(metrics.scores(self.classes, "given"))
 
     def to_sql(
         self, table: str = "t", dialect: str = "spark", *, expression: bool = False, **options: Any
@@ -115,7 +109,7 @@ class Model(FittedModel):
         return describe(self)
 
     def explain_queries(self) -> str:
-        """The statements that the fit ran, with their codes explained."""
+        """The statements with which the fit split its nodes."""
         from id3sql.display.queries import queries_text
 
         return queries_text(self)
@@ -142,6 +136,10 @@ class Model(FittedModel):
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def _open_labelled(self, data: Any, weights: Mapping[str, str]) -> AbstractContextManager[LabelledTable]:
+        described = (self.features, self.label, self.nodes_by_tree, self.predictor.router, self.file_defaults)
+        return open_labelled(data, *described, self.options, weights)
 
     def _ranked(self, figures: np.ndarray, name: str) -> pd.Series:
         import pandas as pd

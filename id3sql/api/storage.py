@@ -23,6 +23,7 @@ from id3sql.api.stored_features import feature_content, json_numbers, read_featu
 from id3sql.api.tree import TreeModel
 from id3sql.core.atomic import replacing
 from id3sql.core.data.bins import Feature, beyond_all
+from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import ForestFigures, Summary
@@ -103,7 +104,7 @@ def _content(model: Model) -> dict[str, Any]:
         "options": model.options.to_save(model.is_forest),
         "summary": {**summary, "left_out": list(model.summary.left_out.items())},
         "held_out": held_out,
-        "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.queries],
+        "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.shareable_queries],
         "figures": dataclasses.asdict(model.figures) if isinstance(model, ForestModel) else None,
         "trees": [_packed(_tree_content(tree, model.features)) for tree in model.nodes_by_tree],
         **({} if model.file_defaults == NO_DEFAULTS else {"file_defaults": model.file_defaults._asdict()}),
@@ -122,22 +123,20 @@ def _model(content: dict[str, Any]) -> Model:
         [_tree(_unpacked(each), features, len(label.values), options) for each in content["trees"]],
         options,
         Summary(**{**content["summary"], "left_out": dict(content["summary"]["left_out"])}),
-        [Query(each["sql"], each["purpose"], None) for each in content["queries"]],
+        [Query(each["sql"], each["purpose"]) for each in content["queries"]],
     )
-    model: Model
-    if content["kind"] == "forest":
-        model = ForestModel(
-            *shared,
-            figures=ForestFigures(**{name: _tuples(each) for name, each in content["figures"].items()}),
-        )
-    else:
-        model = TreeModel(*shared, in_forest=content["kind"] == "forest-tree")
-    defaults = content.get("file_defaults", {})
-    model.file_defaults = FileDefaults(**{name: _tuples(value) for name, value in defaults.items()})
+    described = {name: _tuples(value) for name, value in content.get("file_defaults", {}).items()}
+    held_out = None
     if content["held_out"]:
-        figures = {name: _tuples(value) for name, value in content["held_out"].items()}
-        model.held_out = Evaluation(**{**figures, "labels": model.classes})
-    return model
+        scores = {name: _tuples(value) for name, value in content["held_out"].items()}
+        classes = () if label.categories is None else tuple(restore(label.categories, shared[2]).to_pylist())
+        held_out = Evaluation(**{**scores, "labels": classes})
+    if content["kind"] != "forest":
+        return TreeModel(
+            *shared, held_out, FileDefaults(**described), in_forest=content["kind"] == "forest-tree"
+        )
+    figures = ForestFigures(**{name: _tuples(each) for name, each in content["figures"].items()})
+    return ForestModel(*shared, held_out, FileDefaults(**described), figures=figures)
 
 
 def _packed(tree: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from dataclasses import InitVar, dataclass, field, fields
 from typing import TYPE_CHECKING, Any
@@ -10,16 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from id3sql.api.model import Model
-from id3sql.backends.binned.opening import is_spark
-from id3sql.backends.binned.scanning import model_hints, rows_only, sum_by_node
+from id3sql.backends.explanation import explain_splits
+from id3sql.backends.in_place.prediction import filter_in_database
+from id3sql.backends.opening import open_source
 from id3sql.core.data.columns import require_columns
 from id3sql.core.data.conversion import batch_cells
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.conditions import Condition
 from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF
-from id3sql.io.sources import local_source
+from id3sql.core.sql.query_log import Query
+from id3sql.display.folding import checked_limit
+from id3sql.io.database.opening import is_database
+from id3sql.io.database.source import SqlSource
+from id3sql.io.database.table import Table
+from id3sql.io.sources import LocalSource, model_hints
 from id3sql.kernel.router import Router
+from id3sql.queries.export import where_clauses
+from id3sql.queries.fitted_tree import gain_query, training_queries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,6 +79,10 @@ class TreeNode:
         """The rows of a table that reach this node."""
         return self._model.rows_reaching(self.id, data)
 
+    def where(self, dialect: str = "spark") -> str:
+        """The SQL condition for those rows."""
+        return where_clauses(self._model, [self.id], dialect)[0]
+
 
 class TreeModel(Model, FittedTree):
     @property
@@ -95,53 +106,73 @@ class TreeModel(Model, FittedTree):
         )
 
     def _sums_by_node(self, data: Any) -> tuple[np.ndarray, float]:
-        """`sum_by_node` of a labelled table's rows, about the root's value; and their design effect."""
-        router, centre = self.predictor.router, self.nodes.values[0, 0]
-        with self.open_labelled(data) as (engine, rows, weights):
-            count = functools.partial(sum_by_node, router, [0], len(self.classes), centre, None)
-            sums = engine.reduce(rows.map(rows_only).map(count), sum)
-        if sums is None or not sums.any():
+        """A labelled table's rows by the node where they stop, about the root's value; and their design effect."""
+        with self._open_labelled(data, {}) as rows:
+            sums = rows.sums_by_node(self.nodes.values[0, 0])
+        if not sums or not sums[0].any():
             raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to count.")
         scale = self.summary.weight_scale
-        if scale is None or "weight" in weights:  # Sampling weights have no unit, so they take training's.
-            return sums * (scale or 1), self.summary.design_effect
-        return sums, self.summary.copies
+        if (
+            scale is None or "weight" in rows.schema.roles
+        ):  # Sampling weights have no unit, so take training's.
+            return sums[0] * (scale or 1), self.summary.design_effect
+        return sums[0], self.summary.copies
 
     def rows_reaching(self, node: int, data: Any) -> Any:
-        if is_spark(data):
+        tested = self.features_above(node)
+        with open_source(data, **model_hints(tested, self.file_defaults)) as source:
+            require_columns([each.name for each in tested], source.names, "which the path to the node tests")
+            if isinstance(source, LocalSource):
+                return self._local_rows_reaching(node, source)
+            if isinstance(source, SqlSource):
+                return filter_in_database(self, node, source)
             from id3sql.backends.in_place.spark_expressions import filter_on_spark
 
-            return filter_on_spark(self, node, data)
+            return filter_on_spark(self, node, source)
+
+    def _local_rows_reaching(self, node: int, source: LocalSource) -> Any:
         on_path = np.zeros(len(self.nodes), bool)
         on_path[self.path(node)[:-1]] = True
         router = Router.for_new_rows(self.features, self.nodes.subtree(splits=on_path))
         wanted = np.flatnonzero(self.nodes.reachable(splits=on_path) == node)[0]
         columns = [feature.column for feature in router.features]
-        source = local_source(data, **model_hints(router.features, self.file_defaults))
-        require_columns([column.name for column in columns], source.names, "which the path to the node tests")
         reached = source.map(
             lambda batch: router.walk(router.encode(batch_cells(batch, columns), batch.num_rows)) == wanted,
             [column.name for column in columns],
         )
         return source.where(np.concatenate([np.empty(0, bool), *reached]))
 
-    def rules(self, data: Any = None, *, positive: Any = None) -> pd.DataFrame:
-        """A row for each leaf. With `data`, counted on those rows; with `positive`, ranked by that class."""
+    def rules(self, data: Any = None, *, positive: Any = None, dialect: str | None = None) -> pd.DataFrame:
+        """A row for each leaf. With `data`, counted on those rows; with `positive`, ranked by that class.
+
+        The column `sql` is in `dialect`: by default that of the database that `data` is in, or else Spark's.
+        """
         from id3sql.display.rules import rules_table
 
-        return rules_table(self, None if data is None else self._sums_by_node(data), positive)
+        rules = rules_table(self, None if data is None else self._sums_by_node(data), positive)
+        dialect = dialect or (
+            data.dialect.name if isinstance(data, Table) else "duckdb" if is_database(data) else "spark"
+        )
+        return rules.assign(sql=where_clauses(self, rules["node_id"].tolist(), dialect, stopping=True))
+
+    def training_sql(self, table: str = "t", dialect: str = "spark") -> list[Query]:
+        """For each level of the tree, the statement over the user's own table that finds its splits."""
+        return training_queries(self, table, dialect)
 
     def gain_query(self, node: int | TreeNode = 0, table: str = "t", dialect: str = "spark") -> str:
         """A query over the user's own table that returns the node's gain table."""
-        from id3sql.queries.gain import gain_query
-
         return gain_query(self, self.node(node).id, table, dialect)
 
     def show_work(self, data: Any, max_nodes: int = 7) -> WorkedSteps:
         """The arithmetic behind the upper nodes, from the training table."""
         from id3sql.display.work import worked_steps
 
-        return worked_steps(self, data, max_nodes)
+        if self.in_forest:
+            raise Id3SqlError(
+                "A forest's tree grew on a bootstrap, which no table shows. Use show_work on a tree from fit."
+            )
+        splits = np.flatnonzero(self.nodes.feature != LEAF)[: checked_limit("max_nodes", max_nodes)]
+        return worked_steps(self, *explain_splits(self, data, splits.tolist() or [0]))
 
     def to_svg(self, max_nodes: int | None = None) -> str:
         """A picture of the tree, or of its top `max_nodes` (by default, as many as are legible)."""

@@ -34,7 +34,7 @@ def too_many_nodes(most: int) -> Id3SqlError:
 
 
 def check_statement(features: Sequence[Feature], params: SplitParams, memory_limit: int) -> None:
-    """The SQL step sorts all of one node's values in each layout, with several columns for each class."""
+    """A statement sorts all of one node's values in each ordering, with several columns for each class."""
     for feature in features:
         by_each_class = feature.categorical and not params.multiway and params.n_classes > 2
         n_orderings = params.n_classes if by_each_class and feature.n_codes > FEW_VALUES else 1

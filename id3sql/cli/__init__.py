@@ -15,7 +15,7 @@ from id3sql.cli import predicting as scoring
 from id3sql.cli.console import prepare_console
 from id3sql.cli.sources import without_passwords
 from id3sql.cli.wording import in_flags
-from id3sql.core.errors import Id3SqlError
+from id3sql.core.errors import Id3SqlError, interrupt_behind
 
 _INTERRUPTED = 128 + signal.SIGINT
 _TERMINATED = 128 + signal.SIGTERM
@@ -79,7 +79,7 @@ def run(arguments: Sequence[str]) -> int:
                 _discard_stdout()
             return _fail(f"Error: {error}")
         except Exception as error:
-            if _follows_interrupt(error):
+            if interrupt_behind(error):
                 return _fail("Interrupted.", _INTERRUPTED)
             raise
     return 0
@@ -103,10 +103,3 @@ def _discard_stdout() -> None:
     """Python flushes stdout at exit, and would report the same failure again."""
     if sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-
-
-def _follows_interrupt(error: BaseException | None) -> bool:
-    """Libraries such as Py4J answer Ctrl-C with errors of their own."""
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__cause__ or error.__context__
-    return error is not None

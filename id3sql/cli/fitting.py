@@ -163,7 +163,7 @@ def _ranking_text(columns: list[str], rows: list[dict[str, Any]]) -> str:
 
 
 def _training_table(sources: Sources, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    from id3sql.api.fit import training_hints
+    from id3sql.backends.opening import training_hints
 
     options = given(flag_values)
     columns = {

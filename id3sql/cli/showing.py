@@ -52,9 +52,16 @@ def show(model_path: str, format: str | None, out: str | None, as_json: bool) ->
 @flags.general("--table", metavar="NAME", help="The table that the query reads.")
 @flags.general("--dialect", type=click.Choice(list(DIALECTS)), help="Whose SQL.")
 @flags.general("--expression", is_flag=True, help="Print the bare expression, without SELECT and FROM.")
+@flags.general("--training", is_flag=True, help="Print the statements that grow the tree, one a level.")
 @_OUT
 @flags.PREDICTION
-def sql(model_path: str, out: str | None, **options: Any) -> None:
+def sql(model_path: str, out: str | None, training: bool | None, **options: Any) -> None:
     """Print a saved model as a SQL query that predicts."""
     check_output(out, model_path)
-    emit(id3sql.load(model_path).to_sql(**given(options)), out)
+    model, options = id3sql.load(model_path), given(options)
+    if not training:
+        emit(model.to_sql(**options), out)
+    elif model.is_forest or options.keys() - {"table", "dialect"}:
+        raise Id3SqlError("--training is for a single tree, and takes only --table and --dialect.")
+    else:
+        emit("\n\n".join(f"-- To {each.purpose}\n{each.sql};" for each in model.training_sql(**options)), out)

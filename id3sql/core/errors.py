@@ -29,3 +29,10 @@ def source_changed() -> Id3SqlError:
         "The table changed between two scans, so no tree would be right. It may use rand(), limit or a "
         "source that is being written. Save it as a table first, and fit on that."
     )
+
+
+def interrupt_behind(error: BaseException | None) -> KeyboardInterrupt | None:
+    """Libraries such as Py4J answer Ctrl-C with errors of their own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error

@@ -12,6 +12,7 @@ from typing import Any
 
 from id3sql.core.errors import Id3SqlError, listing, suggestion
 from id3sql.core.limits import MAX_BINS
+from id3sql.core.machine import default_memory_limit
 
 CHOICES = {
     "algorithm": ("id3", "c45", "cart"),
@@ -73,6 +74,10 @@ class Options:
     @property
     def regression(self) -> bool:
         return self.task == "regression"
+
+    @property
+    def memory(self) -> int:
+        return self.memory_limit or default_memory_limit()
 
     @property
     def role_columns(self) -> dict[str, str]:

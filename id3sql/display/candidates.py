@@ -1,4 +1,4 @@
-"""The SQL step's rows for one feature at one node, read back as branches and cuts. Nothing is scored here."""
+"""A statement's rows for one feature at one node, read back as branches and cuts. Nothing is scored here."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from id3sql.backends.binned.counting import LevelResult
+from id3sql.backends.protocol import LevelResult
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import to_python
 from id3sql.core.data.thresholds import threshold_bits
@@ -20,7 +20,7 @@ class Branch(NamedTuple):
     test: str
     rows: float
     counts: list[float]  # By class; empty for regression.
-    size: float  # The rows, steered by the class weights.
+    size: float  # The rows, times their class weights.
     mean: float  # For regression.
     impurity: float
 
@@ -60,8 +60,11 @@ class Candidate:
         ]
 
     def sides(self, cut: int) -> Iterator[Branch]:
-        layout = np.flatnonzero(self.rows["layout"] == self.rows["layout"][cut])
-        left, right = self.rows["value"][layout[layout <= cut]], self.rows["value"][layout[layout > cut]]
+        ordering = np.flatnonzero(self.rows["ordering"] == self.rows["ordering"][cut])
+        left, right = (
+            self.rows["value"][ordering[ordering <= cut]],
+            self.rows["value"][ordering[ordering > cut]],
+        )
         tests = (self._set(left), self._set(right)) if self.feature.categorical else self._ranges(left, right)
         for side, test in zip(("branch", "right"), tests, strict=True):
             yield self._branch(test, side, cut, self.rows[f"{side}_impurity"][cut])

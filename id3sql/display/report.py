@@ -118,8 +118,10 @@ def _evaluation(model: FittedModel) -> str:
 
 
 def _queries(model: FittedModel) -> str:
-    elements = queries_elements(model)
-    if not model.queries:
-        return as_html(elements)
-    ran = counted(len(model.queries), "statement")
-    return f"<details><summary>The fit ran {ran}</summary>{as_html(elements)}</details>"
+    shown = model.shareable_queries
+    body = as_html(queries_elements(model, shown))
+    return (
+        f"<details><summary>{counted(len(shown), 'statement')} that the fit ran</summary>{body}</details>"
+        if shown
+        else body
+    )

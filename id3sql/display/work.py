@@ -1,26 +1,24 @@
 """Worked steps: the arithmetic of a tree's upper splits, with the numbers filled in.
 
-Every impurity, gain and winner comes from the SQL step, run again by training/split_explanation.py.
+Every impurity, gain and winner comes from the statements that backends/explanation.py runs.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from id3sql.core.errors import Id3SqlError
+from id3sql.backends.protocol import LevelResult
+from id3sql.core.data.bins import Feature
 from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, VARIANCE
 from id3sql.core.model.split_params import chance_charge
 from id3sql.display.candidates import Branch, Candidate, candidates_at
 from id3sql.display.document import Element, Heading, Lines, TextTable, as_html, as_text, fragment
-from id3sql.display.folding import checked_limit
 from id3sql.display.wording import MOST_VALUES, amount, class_names, count, counted, decimals, some_of
-from id3sql.training.split_explanation import retrace
 
 _MOST_IN_FULL = 25  # Features at a node, and branches or cuts of a feature.
 _MOST_CLASS_COLUMNS = 10
@@ -39,21 +37,17 @@ class WorkedSteps:
         return fragment(as_html(self.elements))
 
 
-def worked_steps(model: FittedTree, data: Any, max_nodes: int = 7) -> WorkedSteps:
-    """The first `max_nodes` splits, breadth first; of a tree that is one leaf, its root."""
-    if model.in_forest:
-        raise Id3SqlError(
-            "A forest's tree grew on a bootstrap, which no table shows. Use show_work on a tree from fit."
-        )
-    splits = np.flatnonzero(model.nodes.feature != LEAF)
-    shown = splits[: checked_limit("max_nodes", max_nodes)].tolist() or [0]
+def worked_steps(
+    model: FittedTree, results: Mapping[int, LevelResult], features: Sequence[Feature]
+) -> WorkedSteps:
+    """From what `explain_splits` found at the first splits; of a tree that is one leaf, at its root."""
+    n_splits = len(model.nodes) - model.n_leaves
     elements: list[Element] = []
-    results, features = retrace(model, data, shown)
     for node, result in results.items():
         elements += _NodeWork(model, node, candidates_at(model, node, result, features)).elements()
-    if len(splits) > len(shown):
-        more = counted(len(splits) - len(shown), "more split")
-        elements.append(Lines(f"The tree has {more}; show_work(data, max_nodes={len(splits)}) shows all."))
+    if n_splits > len(results):
+        more = counted(n_splits - len(results), "more split")
+        elements.append(Lines(f"The tree has {more}; show_work(data, max_nodes={n_splits}) shows all."))
     return WorkedSteps(elements)
 
 
@@ -65,7 +59,7 @@ class _NodeWork:
         self.class_columns = self.classes if len(self.classes) <= _MOST_CLASS_COLUMNS else []
         self.able = [each for each in candidates if each["allowed"]]
         self.ranking = sorted(
-            self.able, key=lambda each: (-each["ties"], -each["merit"] * (not each["ties"]))
+            self.able, key=lambda each: (-each["ties"], -each["adjusted_gain"] * (not each["ties"]))
         )
 
     def elements(self) -> list[Element]:
@@ -143,7 +137,7 @@ class _NodeWork:
 
     def _charges(self, candidate: Candidate, branches: list[Branch]) -> list[str]:
         """From the gain to the figure that the feature competes with."""
-        lines, charged = [], candidate["charged" if self.by_ratio else "merit"]
+        lines, charged = [], candidate["charged" if self.by_ratio else "adjusted_gain"]
         left = decimals(charged) if charged else "nothing"
         if chance_charge(candidate.feature):
             lines.append(
@@ -179,12 +173,14 @@ class _NodeWork:
         if len(tied) > 1:
             lines.append(f"A tie between {some_of(tied, _MOST_IN_FULL)}: the earliest column wins.")
         winner, measure = self.ranking[0], "gain ratio" if self.by_ratio else "gain"
-        lines.append(f"Split on {winner.feature.name}, with a {measure} of {decimals(winner['merit'])}.")
+        lines.append(
+            f"Split on {winner.feature.name}, with a {measure} of {decimals(winner['adjusted_gain'])}."
+        )
         return [*elements, Lines(*lines), self._children()]
 
     def _standings(self) -> TextTable:
         columns = {f"conditional {self.criterion}": "conditional_impurity", "gain": "gain"}
-        charged = "charged" if self.by_ratio else "merit"
+        charged = "charged" if self.by_ratio else "adjusted_gain"
         if any(abs(each[charged] - each["gain"]) > 1e-6 * self.whole.impurity for each in self.able):
             columns["charged gain"] = charged
         rows = []
@@ -193,7 +189,7 @@ class _NodeWork:
             mark = "best" if each["wins"] else "ties" if each["ties"] else ""
             if self.by_ratio:
                 figures.append(decimals(each["charged"] / each["split_info"]))
-                mark = mark if each["merit"] else "below average" if each["charged"] else "no gain"
+                mark = mark if each["adjusted_gain"] else "below average" if each["charged"] else "no gain"
             rows.append((each.feature.name, *figures, mark))
         header = ("feature", *columns, *(["gain ratio"] if self.by_ratio else []), "")
         return TextTable(header, rows, words=(0, len(header) - 1))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import block_rows, column_type
-from id3sql.core.data.file_options import NO_DEFAULTS, File
+from id3sql.core.data.file_options import NO_DEFAULTS, File, FileDefaults
 from id3sql.core.data.ordered_levels import common_levels
 from id3sql.core.errors import Id3SqlError
 from id3sql.io.files.table import open_file
@@ -240,3 +241,19 @@ def _slices(table: pa.Table) -> Iterator[pa.Table]:
     return (
         table.slice(start, min(size, table.num_rows - start)) for start in range(0, table.num_rows, size or 1)
     )
+
+
+def model_hints(
+    features: Sequence[Feature],
+    defaults: FileDefaults,
+    label: Feature | None = None,
+    weights: Iterable[str | None] = (),
+) -> dict[str, Any]:
+    """What `open_file` needs to read these columns as a model knows them."""
+    columns = [each.column for each in filter(None, [*features, label])]
+    hints = {
+        "types": {each.name: each.type for each in columns},
+        "untrimmed": [each.name for each in columns if each.spellings and each.spellings.tells_spaces_apart],
+        "defaults": defaults,
+    }
+    return hints if label is None else {**hints, "label": label.name, "used": list(filter(None, weights))}

@@ -34,15 +34,26 @@ class _Arm(NamedTuple):
     stops: bool
     nesting: int
     words: str = ""
+    is_optional: bool = False  # Whether its rows get NULL if it is left out.
 
 
 class CaseWriter:
-    """Writes a tree once for each thing that is wanted from its nodes."""
+    """Writes a tree once for each thing that is wanted from its nodes.
 
-    def __init__(self, features: Sequence[Feature], tree: Nodes, columns: Columns, comments: bool) -> None:
+    With `stops_at_unseen`, a row gets the result of the first split that never saw its value.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        tree: Nodes,
+        columns: Columns,
+        comments: bool,
+        stops_at_unseen: bool = False,
+    ) -> None:
         self._comments = comments
         self._branches = {
-            split: _branches(features, tree, split, columns)
+            split: _branches(features, tree, split, columns, stops_at_unseen)
             for split, feature in enumerate(tree.feature.tolist())
             if feature != LEAF
         }
@@ -60,7 +71,7 @@ class CaseWriter:
         if not heights[0]:
             return results[0]
         lines = ["CASE"]
-        pending: list[_Arm | str] = ["END", *self._arms(0, (), 1, heights)]
+        pending: list[_Arm | str] = ["END", *self._arms(0, (), 1, heights, results)]
         while pending:
             arm = pending.pop()
             if isinstance(arm, str):
@@ -71,18 +82,20 @@ class CaseWriter:
                 f"  {comment(arm.words)}" if self._comments and arm.words else "",
             )
             height = 0 if arm.stops else heights[arm.node]
+            if not height and results[arm.node] == "NULL" and arm.is_optional:
+                continue
             if not height:
                 lines.append(f"{indent}{_opening(arm.tests)} {results[arm.node]}{remark}")
             elif arm.nesting + height <= MAX_NESTING or (arm.tests and arm.nesting < MAX_NESTING):
                 lines.append(f"{indent}{_opening(arm.tests)} CASE{remark}")
-                pending += [f"{indent}END", *self._arms(arm.node, (), arm.nesting + 1, heights)]
+                pending += [f"{indent}END", *self._arms(arm.node, (), arm.nesting + 1, heights, results)]
             else:
                 lines += [indent + remark.lstrip()] if remark else []
-                pending += self._arms(arm.node, arm.tests, arm.nesting, heights)
+                pending += self._arms(arm.node, arm.tests, arm.nesting, heights, results)
         return "\n".join(lines)
 
     def _arms(
-        self, split: int, shared: tuple[Predicate, ...], nesting: int, heights: list[int]
+        self, split: int, shared: tuple[Predicate, ...], nesting: int, heights: list[int], results: list[str]
     ) -> list[_Arm]:
         """Last first. The last needs no test of its own, since it gets whatever is left."""
         branches = self._branches[split]
@@ -90,13 +103,17 @@ class CaseWriter:
         if nesting + heights[split] - 1 > MAX_NESTING:
             last = max(reversed(branches), key=lambda branch: 0 if branch.stops else heights[branch.node])
         tested = (branch for branch in reversed(branches) if branch is not last)
+        # Where ELSE is NULL, so that a row may fall through to it, other arms of NULL need not be written.
+        optional = not shared and results[last.node] == "NULL" and (last.stops or not heights[last.node])
         return [
-            _Arm(shared, last.node, last.stops, nesting, last.words),
-            *(_Arm((*shared, each.test), each.node, each.stops, nesting) for each in tested),
+            _Arm(shared, last.node, last.stops, nesting, last.words, optional),
+            *(_Arm((*shared, each.test), each.node, each.stops, nesting, "", optional) for each in tested),
         ]
 
 
-def _branches(features: Sequence[Feature], tree: Nodes, split: int, columns: Columns) -> list[_Branch]:
+def _branches(
+    features: Sequence[Feature], tree: Nodes, split: int, columns: Columns, stops_at_unseen: bool
+) -> list[_Branch]:
     """The one that is best left to ELSE comes last."""
     feature, conditions = features[tree.feature[split]], branch_conditions(features, tree, split)
     column, none_missing = columns[feature.name], not any(each.missing for each in conditions)
@@ -109,7 +126,11 @@ def _branches(features: Sequence[Feature], tree: Nodes, split: int, columns: Col
     if feature.splits_by_value(tree.multiway):
         words = f"any other {feature.name}" + (", or missing" if none_missing else "")
         return [*branches, _Branch(column.passes_none(conditions), split, True, words)]
-    return branches[::-1] if feature.categorical and conditions[0].takes_unseen else branches
+    branches = branches[::-1] if feature.categorical and conditions[0].takes_unseen else branches
+    if stops_at_unseen and any(each.takes_unseen for each in conditions):
+        unseen = column.passes_none(conditions) if feature.categorical else column.missing()
+        return [_Branch(unseen, split, True, ""), *branches]
+    return branches
 
 
 def _words(condition: Condition, none_missing: bool) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from id3sql.core.data.bins import Feature
@@ -16,17 +17,25 @@ from id3sql.core.sql.dialects import Dialect
 from id3sql.queries.predicates import Columns, SqlColumn
 
 
-def own_columns(dialect: Dialect, features: Iterable[Feature], file: FileDefaults) -> Columns:
+def own_columns(
+    dialect: Dialect,
+    features: Iterable[Feature],
+    file: FileDefaults,
+    reference: Callable[[str], str] | None = None,
+) -> Columns:
     """The features under the user's names, with the types that they had in training.
 
     So that ordinary tests stay easy to read, a column is cleaned only as far as the training `file` was,
     and only text that a collation could confuse is compared byte by byte.
     """
     padding, gap_words = dict(file.padding), dict(file.gap_words)
+    reference = reference or functools.partial(literals.column_name, dialect)
     return {
         each.name: SqlColumn(
             dialect,
-            _cleaned(dialect, each, padding.get(each.name, ""), gap_words.get(each.name, ())),
+            _cleaned(
+                dialect, each, reference(each.name), padding.get(each.name, ""), gap_words.get(each.name, ())
+            ),
             each.type,
             each.has_lookalikes,
         )
@@ -34,8 +43,7 @@ def own_columns(dialect: Dialect, features: Iterable[Feature], file: FileDefault
     }
 
 
-def _cleaned(dialect: Dialect, feature: Feature, padding: str, gap_words: Iterable[str]) -> str:
-    cell = literals.column_name(dialect, feature.name)
+def _cleaned(dialect: Dialect, feature: Feature, cell: str, padding: str, gap_words: Iterable[str]) -> str:
     if padding == " ":
         cell = f"trim({cell})"
     elif padding:

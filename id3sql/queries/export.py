@@ -17,19 +17,30 @@ from id3sql.core.sql.dialects import Dialect, dialect_named, double, long_sum
 from id3sql.queries.cases import CaseWriter
 from id3sql.queries.columns import own_columns
 from id3sql.queries.explanations import rule_expression
-from id3sql.queries.predicates import Columns
+from id3sql.queries.predicates import Columns, node_filters
+from id3sql.queries.statement import LARGE_FROM_TESTS
 
 _VALUES_PER_BRANCH = 10  # This many listed categories are about as long as a branch.
-_LARGE_FROM_TESTS = 45  # In all the new columns together. A test is up to 150 bytes of JVM code.
 
 
 def export_sql(model: FittedModel, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
     """With `expression`, the prediction alone; or if there are further outputs, the list of select items."""
     target = dialect_named(dialect)
-    source = target.from_table.format(literals.table_name(target, table))
     outputs.refuse_clashes(model.column_types, ignore_case=not target.folds_case)
-    names = _output_names(target, [each.name for each in model.features], outputs.names)
     columns = own_columns(target, model.used_features, model.file_defaults)
+    source = target.from_table.format(literals.table_name(target, table))
+    return prediction_query(model, target, source, columns, outputs, expression)
+
+
+def prediction_query(
+    model: FittedModel,
+    target: Dialect,
+    source: str,
+    columns: Columns,
+    outputs: Outputs,
+    expression: bool = False,
+) -> str:
+    names = _output_names(target, [each.name for each in model.features], outputs.names)
     labels = [literals.literal(target, label) for label in model.classes]
     expressions = output_expressions(model, outputs, target, columns, labels, comments=not model.is_forest)
     if labels:
@@ -38,11 +49,17 @@ def export_sql(model: FittedModel, table: str, dialect: str, outputs: Outputs, e
     sql = sql if expression else f"SELECT *,\n{_indented(sql)}\nFROM {source}"
     if target.max_query_length and len(sql) > target.max_query_length:
         raise Id3SqlError(
-            f"As SQL this model has {len(sql):,} characters, and {dialect} takes at most "
+            f"As SQL this model has {len(sql):,} characters, and {target.name} takes at most "
             f"{target.max_query_length:,}. Ask for the prediction alone, or fit with a lower max_leaves or "
             "fewer trees."
         )
     return literals.finished(sql)
+
+
+def where_clauses(model: FittedTree, nodes: Sequence[int], dialect: str, stopping: bool = False) -> list[str]:
+    """`node_filters`, over the user's own columns."""
+    columns = own_columns(dialect_named(dialect), model.used_features, model.file_defaults)
+    return list(map(literals.finished, node_filters(model, nodes, columns, stopping)))
 
 
 def output_expressions(
@@ -96,7 +113,7 @@ def output_expressions(
         nodes = range(len(tree.nodes))
         expressions.append(writers[0].case([str(node) for node in nodes]))
         expressions.append(writers[0].case([rule_expression(tree, node, dialect, columns) for node in nodes]))
-    if columns and sum(each.count("WHEN ") for each in expressions) >= _LARGE_FROM_TESTS:
+    if columns and sum(each.count("WHEN ") for each in expressions) >= LARGE_FROM_TESTS:  # In all together.
         column = next(iter(columns.values())).reference
         expressions = [
             dialect.large_expression.format(expression=each, column=column) for each in expressions

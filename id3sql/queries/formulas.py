@@ -6,28 +6,35 @@ from id3sql.core.sql.dialects import long_sum
 from id3sql.queries.score_spec import ScoreSpec
 
 
-def impurity_of(name: str, spec: ScoreSpec, side: str) -> str:
-    rows = f"nullif({side}_rows, 0)" if side.endswith("out") else f"{side}_rows"
-    if name == "variance":
-        return f"{side}_squares / {rows} - power({side}_total / {rows}, 2)"
+def rows_of(side: str) -> str:
+    """To divide by. The right side of the last value is empty."""
+    return f"nullif({side}_rows, 0)" if side.endswith("out") else f"{side}_rows"
+
+
+def total_impurity(name: str, spec: ScoreSpec, side: str) -> str:
+    """A side's rows times its entropy, Gini impurity or variance."""
+    if name != "entropy":
+        return f"{side}_{'squares' if name == 'variance' else 'rows'} - {squares_of(spec, side)}"
     counts = [f"{side}_{each}" for each in spec.class_names]
-    if name == "gini":
-        return f"1 - ({long_sum([f'power({count} / {rows}, 2)' for count in counts])})"
     terms = [
-        f"CASE WHEN {count} > 0 THEN {count} * log2({side}_rows / {count}) ELSE 0 END" for count in counts
+        f"CASE WHEN {count} > 0 THEN {count} * {spec.functions.log2.format(f'{side}_rows / {count}')} ELSE 0 END"
+        for count in counts
     ]
-    return f"({long_sum(terms, chr(10))}) / {rows}"
+    return long_sum(terms, "\n")
+
+
+def impurity_of(name: str, spec: ScoreSpec, side: str) -> str:
+    return f"({total_impurity(name, spec, side)}) / {rows_of(side)}"
 
 
 def squares_of(spec: ScoreSpec, side: str) -> str:
     names = spec.class_names if spec.params.n_classes else ["total"]
-    return f"({long_sum([f'power({side}_{name}, 2)' for name in names])}) / {side}_rows"
+    return f"({long_sum([f'power({side}_{name}, 2)' for name in names])}) / {rows_of(side)}"
 
 
-def chi2_term_of(spec: ScoreSpec, side: str) -> str:
-    """A branch's term of chi-square, over its rows."""
+def chi2_term(spec: ScoreSpec, side: str) -> str:
     terms = [
         f"CASE WHEN all_{each} > 0 THEN power({side}_{each}, 2) / all_{each} ELSE 0 END"
         for each in spec.class_names
     ]
-    return f"({long_sum(terms)}) * all_rows / nullif(power({side}_rows, 2), 0)"
+    return f"({long_sum(terms)}) * all_rows / {rows_of(side)}"

@@ -5,6 +5,8 @@ For the others it is false or NULL, so none may be negated.
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,18 +107,31 @@ def branch_conditions(features: Sequence[Feature], tree: Nodes, split: int) -> l
     return [condition_into(features, tree, split, child) for child in tree.children(split)]
 
 
-def path_predicates(model: FittedTree, node: int, columns: Columns) -> list[str]:
-    """The tests from the root down to a node, to be joined by AND."""
-    tests, path, tree = [], model.path(node), model.nodes
-    for split, child in zip(path, path[1:], strict=False):
+def _any(tests: list[str]) -> Predicate:
+    return Predicate(" OR ".join(tests), len(tests) > 1)
+
+
+def node_filters(
+    model: FittedTree, nodes: Sequence[int], columns: Columns, stopping: bool = False
+) -> list[str]:
+    """For each node, the test for the rows that reach it. With `stopping`, for those that go no further."""
+    tree = model.nodes
+
+    @functools.cache
+    def tests_below(split: int) -> list[str]:
+        """A test for each branch, and then one for the rows that none takes."""
         feature, siblings = (
             model.features[tree.feature[split]],
             branch_conditions(model.features, tree, split),
         )
-        taken = siblings[child - tree.first_child[split]]
-        tests.append(columns[feature.name].passes(taken, siblings, feature.categorical).bracketed)
-    return tests
+        column = columns[feature.name]
+        tests = [column.passes(each, siblings, feature.categorical) for each in siblings]
+        return [each.bracketed for each in (*tests, column.passes_none(siblings))]
 
-
-def _any(tests: list[str]) -> Predicate:
-    return Predicate(" OR ".join(tests), len(tests) > 1)
+    filters = []
+    for node in nodes:
+        steps = itertools.pairwise(model.path(node))
+        tests = [tests_below(split)[child - tree.first_child[split]] for split, child in steps]
+        tests += tests_below(node)[-1:] if stopping and tree.n_children[node] else []
+        filters.append(" AND ".join(tests) or "TRUE")
+    return filters

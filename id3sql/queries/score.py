@@ -1,11 +1,11 @@
-"""The SQL step's arithmetic: from the melt's counts to each feature's best split and its gain.
+"""The split rule in SQL: from (label, feature, value) counts to entropy, gain and each node's winner.
 
-The CTEs form one chain of window functions, with no join or union, so that an engine reads the counts
-once and Spark needs no further shuffle. A row stands for one value of one feature throughout.
+The steps are window functions with no join, so an engine reads the counts once. A row stands for one value of
+one feature throughout, and a step is written only if the table or the options call for it.
 
-A split into two is a *cut* in a *layout*, an order of the values. A number has one layout, or two when it
-has missing cells (last, then first). Categories are ordered by their rate or mean, or, when there are few
-of them and many classes, once for each pair of sets. kernel/splitter.py is this file's twin.
+A split into two is a *cut* in an *ordering* of the values. A number has one ordering, or two when it has
+missing cells (last, then first). Categories are ordered by their rate or mean, or, when there are few of them
+and many classes, once for each pair of sets. kernel/splitter.py is this file's twin.
 """
 
 from __future__ import annotations
@@ -13,242 +13,226 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from id3sql.core.model.split_params import FEW_VALUES, MEAN_STEPS
-from id3sql.core.sql.dialects import Cte, double, long_sum
+from id3sql.core.sql.dialects import double, long_sum
 from id3sql.queries.chance import charged_gain, signal_ctes
-from id3sql.queries.formulas import chi2_term_of, impurity_of
-from id3sql.queries.score_spec import ScoreSpec
+from id3sql.queries.formulas import chi2_term, impurity_of, rows_of, total_impurity
+from id3sql.queries.score_spec import OF_FEATURE, OF_NODE, ScoreSpec
+from id3sql.queries.statement import PREVIOUS, Cte, Select
 
-RUNNING = "ROWS UNBOUNDED PRECEDING"
+_WINDOW_F = f"WINDOW f AS {OF_FEATURE}"
+_IMPURITY_STEPS = {"entropy": "entropies", "gini": "impurities", "variance": "variances"}
 
 
 def score_ctes(spec: ScoreSpec) -> list[Cte]:
-    """Ends in `scored`, which has the values of each feature in its best layout.
+    """Ends with each value of each feature, its `gain`, and the priority of its node's `winner`.
 
-    One row of each feature is `chosen`. It has the split's `gain` (NULL if there is none) and, if the
-    feature may win, its `adjusted_gain`. The values after that row's `step` are those right of the cut.
+    With cuts, the `chosen` row of a feature has its best gain, and `goes_right` marks the values after it.
     """
-    ctes = [_by_value(spec), _totals(spec)]
-    for stage in (signal_ctes, _layouts, _branches, _gains, _best_cuts, _merits):
-        ctes += stage(spec, ctes[-1].name)
-    return ctes
+    stages = (_counts, signal_ctes, _pools, _orderings, _branches, _impurities, _gains)
+    test = f"{spec.score} > {spec.tie} AND {spec.score} >= best_gain - {spec.tie}"
+    winner = f"min(CASE WHEN {test} THEN priority END)\n  OVER {OF_NODE} AS winner"
+    comment = "The largest gain wins; in a tie, the first column"
+    return [*(cte for stage in stages for cte in stage(spec)), Cte("winners", comment, Select(["*", winner]))]
 
 
-def _by_value(spec: ScoreSpec) -> Cte:
-    keys = [*(["node"] if spec.by_node else []), "feature", "priority", "value"]
-    if spec.params.n_classes:
-        pairs = zip(spec.class_literals, spec.class_names, strict=True)
-        sums = [f"sum(CASE WHEN label = {literal} THEN n ELSE 0 END) AS n_{name}" for literal, name in pairs]
-    else:
-        sums = ["sum(total) AS n_total", "sum(squares) AS n_squares"]
-        sums += ["min(lowest) AS lowest", "max(highest) AS highest"]
-    source = f"(SELECT {spec.partition_hint}* FROM counts)" if spec.partition_hint else "counts"
-    select = [
-        ", ".join(keys),
-        "sum(n) AS n_rows",
-        *sums,
-        *(["sum(records) AS n_records"] if spec.counts_unweighted else []),
-    ]
-    return Cte(
-        "by_value", "A row for each value of each feature", select, f"{source}\nGROUP BY {', '.join(keys)}"
-    )
-
-
-def _totals(spec: ScoreSpec) -> Cte:
-    select = [
-        "*",
-        "count(*) OVER f AS n_values",
-        *(f"sum(n_{name}) OVER f AS all_{name}" for name in spec.sums),
-    ]
-    is_number = spec.among(lambda feature: not feature.categorical)
-    if is_number not in ("TRUE", "FALSE"):
-        select.append(f"{is_number} AS is_number")
+def _counts(spec: ScoreSpec) -> list[Cte]:
+    keys = ["node", "feature", "priority", *spec.values]
+    amounts = {name: name for name in spec.sums} | {"rows": "n"}
+    for literal, name in zip(spec.class_literals, spec.class_names, strict=True):
+        amounts[name] = f"CASE WHEN label = {literal} THEN n ELSE 0 END"
+    select = [*keys, *(f"sum({amount}) AS n_{name}" for name, amount in amounts.items())]
+    select += [f"sum(sum({amount})) OVER f AS all_{name}" for name, amount in amounts.items()]
     if not spec.params.n_classes:
-        select += ["min(lowest) OVER f AS all_lowest", "max(highest) OVER f AS all_highest"]
+        for extreme, name in (("min", "lowest"), ("max", "highest")):
+            select += [f"{extreme}({name}) AS {name}", f"{extreme}({extreme}({name})) OVER f AS all_{name}"]
+    if spec.score != "gain" or spec.limits_branches or spec.all_measures:
+        select.append("count(*) OVER f AS n_values")
+    if (is_number := spec.among(lambda feature: not feature.categorical)) not in ("TRUE", "FALSE"):
+        select.append(f"{is_number} AS is_number")
     if spec.has_numeric_gaps:
         select.append(f"max(CASE WHEN {spec.is_missing} THEN 1 ELSE 0 END) OVER f AS has_missing")
-    if spec.tries_all_sets or not spec.has_cuts:
-        name = "place" if spec.has_cuts else "step"
-        select.append(f"row_number() OVER {spec.over('feature', order='value')} AS {name}")
-    if spec.pools:
-        small = f"n_rows < {spec.params.min_rows:.0f}"
-        select.append(f"sum(CASE WHEN {small} THEN 0 ELSE 1 END) OVER f AS n_large")
-        select += [
-            f"sum(CASE WHEN {small} THEN n_{each} ELSE 0 END) OVER f AS pool_{each}" for each in spec.sums
-        ]
-    return Cte(
-        "totals",
-        "The node's totals, beside each value",
-        select,
-        f"by_value\nWINDOW f AS {spec.over('feature')}",
-    )
+    comment = "The rows of each class: with each value, and in the whole node"
+    comment = comment if spec.params.n_classes else "The label's sums: with each value, and in the whole node"
+    return [Cte("counts", comment, Select(select, f"GROUP BY {', '.join(keys)}\n{_WINDOW_F}"))]
 
 
-def _layouts(spec: ScoreSpec, source: str) -> list[Cte]:
-    if not spec.has_cuts:
+def _pools(spec: ScoreSpec) -> list[Cte]:
+    if not spec.pools:
         return []
-    ctes, ordering = [], ["0 AS layout"]
-    if spec.has_numeric_gaps or spec.tries_all_sets:
-        sets = "CAST(greatest(power(2, n_values - 1) - 2, 0) AS INT)"
-        orders = f"CASE WHEN n_values <= {FEW_VALUES} THEN {sets} ELSE {spec.params.n_classes - 1} END"
+    small = f"n_rows < {spec.params.min_rows:.0f}"
+    select = ["*", f"sum(CASE WHEN {small} THEN 0 ELSE 1 END) OVER f AS n_large"]
+    select += [f"sum(CASE WHEN {small} THEN n_{name} ELSE 0 END) OVER f AS pool_{name}" for name in spec.sums]
+    return [Cte("pools", "Values with too few rows will share one branch", Select(select, _WINDOW_F))]
+
+
+def _orderings(spec: ScoreSpec) -> list[Cte]:
+    """Adds each value's `sort_key` in each `ordering`, unless the values' own order is all that there is."""
+    if not spec.has_orderings and not spec.has_sets:
+        return []
+    ctes, functions = [], spec.functions
+    if spec.tries_all_sets:
+        by_value = ", ".join(f"{each} NULLS FIRST" for each in spec.values.values())
+        rank = f"row_number() OVER (PARTITION BY node, feature ORDER BY {by_value}) AS value_rank"
+        ctes.append(Cte("ranks", "Number the values, to list the pairs of sets", Select(["*", rank])))
+    if spec.has_orderings:
+        sets = f"CAST({functions.greatest}(power(2, n_values - 1) - 2, 0) AS INT)"
+        of_categories = f"CASE WHEN n_values <= {FEW_VALUES} THEN {sets} ELSE {spec.params.n_classes - 1} END"
         last = spec.by_kind(
-            "has_missing" if spec.has_numeric_gaps else "0", orders if spec.tries_all_sets else "0"
+            "has_missing" if spec.has_numeric_gaps else "0", of_categories if spec.tries_all_sets else "0"
         )
-        select = ["*", spec.dialect.each_integer.format(first=0, last=last) + " AS layout"]
-        ctes.append(Cte("layouts", "Each way to order a feature's values", select, source))
-        source, ordering = "layouts", []
-    number = "CAST(value AS DOUBLE)"
-    if spec.has_numeric_gaps:
-        number = (
-            f"CASE WHEN {spec.is_missing} THEN (1 - 2 * layout) * CAST('inf' AS DOUBLE) ELSE {number} END"
-        )
-    position = spec.by_kind(number, _category_position(spec) if spec.has_sets else "0e0")
-    ctes.append(
-        Cte("ordered", "Where each value stands in the order", ["*", *ordering, f"{position} AS pos"], source)
-    )
-    return ctes
+        # SQLite's series has a column `value` of its own, which must not be selected.
+        item, joined = (part.format(last) for part in functions.series)
+        select = Select([f"{PREVIOUS}.*" if joined else "*", f"{item} AS ordering"], source=PREVIOUS + joined)
+        ctes.append(Cte("orderings", "Each way to order a feature's values", select))
+    number = f"CASE WHEN {spec.is_missing} THEN 1 - 2 * ordering ELSE 0 END" if spec.has_numeric_gaps else "0"
+    key = spec.by_kind(number, _category_key(spec) if spec.has_sets else "0")
+    return [
+        *ctes,
+        Cte("ordered", "Where each value stands in the order", Select(["*", f"{key} AS sort_key"])),
+    ]
 
 
-def _category_position(spec: ScoreSpec) -> str:
+def _category_key(spec: ScoreSpec) -> str:
     if not spec.params.n_classes:
-        deviation = f"nullif(sqrt(greatest({impurity_of('variance', spec, 'all')}, 0)), 0)"
+        deviation = f"nullif(sqrt({spec.functions.greatest}({impurity_of('variance', spec, 'all')}, 0)), 0)"
         return f"floor((n_total / n_rows - all_total / all_rows) / {deviation} * {double(MEAN_STEPS)} + 0.5)"
     if not spec.tries_all_sets:
         return f"n_{spec.class_names[0]} / n_rows"
-    by_layout = " ".join(f"WHEN {ordering} THEN n_{name}" for ordering, name in enumerate(spec.class_names))
-    return (
-        f"CASE WHEN n_values <= {FEW_VALUES} THEN 1 - floor((layout + 1) / power(2, place - 1)) % 2\n"
-        f"ELSE CASE layout {by_layout} END / n_rows END"
-    )
+    in_set = "CAST(floor((ordering + 1) / power(2, value_rank - 1)) AS INT) % 2"
+    of_class = " ".join(f"WHEN {ordering} THEN n_{name}" for ordering, name in enumerate(spec.class_names))
+    return f"CASE WHEN n_values <= {FEW_VALUES} THEN 1 - {in_set}\nELSE CASE ordering {of_class} END / n_rows END"
 
 
-def _branches(spec: ScoreSpec, source: str) -> list[Cte]:
+def _branches(spec: ScoreSpec) -> list[Cte]:
     """`in_*` counts a row's own branch, which at a cut is the left one, and `out_*` the right one."""
-    if not spec.has_cuts and not spec.pools:
+    if spec.branch == "n":
         return []
     select = ["*"]
     for name in spec.sums:
-        own = f"CASE WHEN n_rows < {spec.params.min_rows:.0f} THEN pool_{name} ELSE n_{name} END"
-        select.append(
-            f"{spec.by_shape(f'sum(n_{name}) OVER r', own if spec.pools else f'n_{name}')} AS in_{name}"
-        )
+        pooled = f"CASE WHEN n_rows < {spec.params.min_rows:.0f} THEN pool_{name} ELSE n_{name} END"
+        running = f"sum(n_{name}) OVER r"
+        select.append(f"{spec.by_shape(running, pooled if spec.pools else f'n_{name}')} AS in_{name}")
+        select += [f"all_{name} - {running} AS out_{name}"] if spec.has_cuts else []
     if not spec.has_cuts:
-        return [Cte("branches", "Values with too few rows share one branch", select, source)]
-    order = spec.over("feature", "layout", order="pos, value")
-    # The missing cells that come first in a number's layout 1 are not a step of their own.
-    step = "row_number() OVER o"
-    step = f"({step}) - {spec.by_kind('layout', '0')}" if spec.has_numeric_gaps else step
-    select += [f"{step} AS step", "lead(pos) OVER o AS next_pos"]
-    source += f"\nWINDOW o AS {order},\n  r AS {order[:-1]} {RUNNING})"
-    right = ["*", *(f"all_{name} - in_{name} AS out_{name}" for name in spec.sums)]
-    return [
-        Cte("branches", "The rows of each branch; at a cut, running sums give the left one", select, source),
-        Cte("sides", "The right branch is the rest", right, "branches"),
-    ]
+        return [Cte("branches", "The rows of each value's branch", Select(select))]
+    # The missing cells that come first in a number's ordering 1 are no step of their own.
+    skipped = f" - {spec.by_kind('ordering', '0')}" if spec.has_numeric_gaps else ""
+    select.append(f"(row_number() OVER o){skipped} AS step")
+    select += ["lead(sort_key) OVER o AS next_key"] if spec.has_sets else []
+    order = ", ".join([*(["sort_key"] if spec.has_orderings or spec.has_sets else []), *spec.values])
+    window = f"PARTITION BY node, feature{', ordering' if spec.has_orderings else ''} ORDER BY {order}"
+    windows = f"WINDOW o AS ({window}),\n  r AS ({window} ROWS UNBOUNDED PRECEDING)"
+    return [Cte("branches", "Cut after each value: running sums give both sides", Select(select, windows))]
 
 
-def _gains(spec: ScoreSpec, source: str) -> list[Cte]:
-    own = "in" if spec.has_cuts or spec.pools else "n"
-    sides = {"all": "", own: "branch_", **({"out": "right_"} if spec.has_cuts else {})}
-    ctes = []
+def _impurities(spec: ScoreSpec) -> list[Cte]:
+    sides = ["all", spec.branch, *(["out"] if spec.has_cuts else [])]
+    ctes, prefix = [], ""
     if any(weight != 1 for weight in spec.class_weights):
-        select = ["*"]
+        select, prefix = ["*"], "weighted_"
         for side in sides:
             pairs = zip(spec.class_names, spec.class_weights, strict=True)
-            class_weighted = {name: f"{side}_{name} * {double(weight)}" for name, weight in pairs}
-            select += [f"{count} AS w{side}_{name}" for name, count in class_weighted.items()]
-            select.append(f"{long_sum(list(class_weighted.values()))} AS w{side}_rows")
-        ctes.append(Cte("steered", "The counts times the class weights", select, source))
-        source = "steered"
-    w = "w" if ctes else ""
+            counts = {name: f"{side}_{name} * {double(weight)}" for name, weight in pairs}
+            select += [f"{count} AS {prefix}{side}_{name}" for name, count in counts.items()]
+            select.append(f"{long_sum(list(counts.values()))} AS {prefix}{side}_rows")
+        ctes.append(Cte("class_weighted", "The counts times the class weights", Select(select)))
+    node, branch, right = f"{prefix}all", prefix + spec.branch, f"{prefix}out"
 
-    def weighted_mean(of: Callable[[str], str]) -> str:
-        """The mean over a split's branches, by their size, of an expression about a side."""
-        share = f"{w}{own}_rows" + (
-            " * n_rows / in_rows" if spec.pools else ""
-        )  # Pooled values share theirs.
-        by_value = f"sum({share} * {of(own)}) OVER f / {w}all_rows"
-        if not spec.has_cuts:
-            return by_value
-        return spec.by_shape(f"({w}in_rows * {of('in')} + {w}out_rows * {of('out')}) / {w}all_rows", by_value)
+    def per_row(total: Callable[[str], str]) -> str:
+        """The sum of a formula over a split's branches, divided by the node's rows."""
+        share = f"n_rows / in_rows * ({total(branch)})" if spec.pools else total(branch)
+        by_value = f"sum({share}) OVER f / {node}_rows"
+        return spec.by_shape(f"({total(branch)}\n+ {total(right)}) / {node}_rows", by_value)
 
-    names = [spec.impurity, *(["gini"] if spec.all_measures and spec.params.n_classes else [])]
-    select = [
-        f"{impurity_of(name, spec, w + side)} AS {role}{name}"
-        for name in names
-        for side, role in sides.items()
-    ]
-    ctes.append(
-        Cte("impurities", f"The {spec.impurity} of the node and of each branch", ["*", *select], source)
-    )
-    conditional = weighted_mean(lambda side: sides[side] + spec.impurity)
-    select = ["*", f"{conditional} AS conditional_{spec.impurity}"]
+    def conditional(name: str) -> str:
+        return per_row(lambda side: total_impurity(name, spec, side))
+
+    def information(side: str) -> str:
+        return f"{side}_rows * {spec.functions.log2.format(f'{node}_rows / {rows_of(side)}')}"
+
+    name = spec.impurity
+    select = ["*", f"{impurity_of(name, spec, node)} AS {name}", f"{conditional(name)} AS conditional_{name}"]
     if spec.params.gain_ratio or spec.all_measures:
-        split_info = weighted_mean(lambda side: f"log2({w}all_rows / nullif({w}{side}_rows, 0))")
-        select.append(f"{split_info} AS split_info")
+        select.append(f"{per_row(information)} AS split_info")
+    if spec.all_measures:
+        select.append(f"{impurity_of(name, spec, branch)} AS branch_{name}")
+        select += [f"{impurity_of(name, spec, right)} AS right_{name}"] if spec.has_cuts else []
     if spec.all_measures and spec.params.n_classes:
-        select.append(f"gini - {weighted_mean(lambda side: sides[side] + 'gini')} AS gini_gain")
-        select.append(f"all_rows * ({weighted_mean(lambda side: chi2_term_of(spec, side))} - 1) AS chi2")
-    window = f"\nWINDOW f AS {spec.over('feature')}" if spec.has_branch_per_value else ""
-    comment = f"Conditional {spec.impurity}: the branches' mean, weighted by their rows"
-    ctes.append(Cte("conditional", comment, select, "impurities" + window))
-    gain = f"CASE WHEN {_is_split(spec)}\nTHEN {spec.impurity} - conditional_{spec.impurity} END AS gain"
-    return [*ctes, Cte("gains", "The gain of every split that is allowed", ["*", gain], "conditional")]
+        select.append(f"{impurity_of('gini', spec, node)} - {conditional('gini')} AS gini_gain")
+        select.append(f"all_rows * ({per_row(lambda side: chi2_term(spec, side))} - 1) AS chi2")
+    comment = f"The node's {name}, and what is left of it once the feature is known"
+    window = _WINDOW_F if spec.has_branch_per_value else ""
+    return [*ctes, Cte(_IMPURITY_STEPS[name], comment, Select(select, window))]
 
 
-def _is_split(spec: ScoreSpec) -> str:
-    least, most = f"{spec.params.min_rows:.0f}", spec.params.max_branches
-    cut = "next_pos > pos AND step >= 1"
+def _is_allowed(spec: ScoreSpec) -> str:
+    least = f"{spec.params.min_rows:.0f}"
+    cut = spec.by_kind("out_rows > 0", "next_key > sort_key") if spec.has_sets else "out_rows > 0"
+    cut += " AND step >= 1" if spec.has_numeric_gaps else ""
     if spec.params.min_rows:
         cut += f" AND in_rows >= {least} AND out_rows >= {least}"
     if spec.params.min_unweighted:
-        cut += f" AND least(in_records, out_records) >= {spec.params.min_unweighted}"
+        cut += f" AND {spec.functions.least}(in_unweighted, out_unweighted) >= {spec.params.min_unweighted}"
     n_large = n_branches = "n_values"
     if spec.pools:
         n_large = f"n_large + CASE WHEN pool_rows >= {least} THEN 1 ELSE 0 END"
         n_branches = "n_large + sign(pool_rows)"
-    limited = any(feature.n_codes > most for feature in spec.features if feature.categorical)
-    return spec.by_shape(cut, f"{n_large} >= 2" + (f" AND {n_branches} <= {most}" if limited else ""))
+    limit = f" AND {n_branches} <= {spec.params.max_branches}" if spec.limits_branches else ""
+    return spec.by_shape(cut, f"{n_large} >= 2{limit}")
 
 
-def _best_cuts(spec: ScoreSpec, source: str) -> list[Cte]:
+def _gains(spec: ScoreSpec) -> list[Cte]:
+    """Ends with `spec.score`, and the node's `best_gain`."""
+    gain = f"{spec.impurity} - conditional_{spec.impurity}"
+    if spec.score != "gain" or spec.pools or spec.limits_branches or spec.all_measures:
+        gain = f"CASE WHEN {_is_allowed(spec)}\nTHEN {gain} END"
+    select = ["*", f"{gain} AS gain"]
+    if spec.score == "gain":
+        return [
+            Cte(
+                "gains",
+                f"The gain: how much {spec.impurity} the feature removes",
+                Select([*select, f"max({gain}) OVER {OF_NODE} AS best_gain"]),
+            )
+        ]
+    select += [f"max({gain}) OVER {OF_FEATURE} AS top_gain"] if spec.has_cuts else []
+    gains = Cte("gains", "The gain of every split that is allowed", Select(select))
+    return [gains, *_best_cuts(spec), *_adjusted_gains(spec)]
+
+
+def _best_cuts(spec: ScoreSpec) -> list[Cte]:
     if not spec.has_cuts:
-        return [Cte("best", "One row speaks for each feature", ["*", "step = 1 AS chosen"], source)]
-    window, span = spec.over("feature"), max(2 ** (FEW_VALUES - 1), spec.params.n_classes)
-    rank = f"step * {span}e0 + layout"
-    choice = f"coalesce(min(CASE WHEN gain >= top_gain - {spec.tie} THEN {rank} END) OVER {window}, {span})"
+        return []
+    span = max(2 ** (FEW_VALUES - 1), spec.params.n_classes) if spec.has_orderings else 1
+    cut = f"step * {span} + ordering" if spec.has_orderings else "step"
+    lowest = f"min(CASE WHEN gain >= top_gain - {spec.tie} THEN {cut} END) OVER {OF_FEATURE}"
+    marks = ["*", f"{cut} = best_cut AS chosen", f"{cut} > best_cut AS goes_right"]
+    kept = f"WHERE ordering = best_cut % {span}" if spec.has_orderings and not spec.all_orderings else ""
+    choice = Select(["*", f"coalesce({lowest}, {span}) AS best_cut"])
     return [
-        Cte("tops", "Each feature's largest gain", ["*", f"max(gain) OVER {window} AS top_gain"], source),
-        Cte("choices", "Of the cuts that tie for it, the lowest", ["*", f"{choice} AS choice"], "tops"),
-        Cte(
-            "best",
-            "Keep that cut's layout, and mark the cut",
-            ["*", f"{rank} = choice AS chosen", f"step > floor(choice / {span}) AS goes_right"],
-            "choices" if spec.all_layouts else f"choices\nWHERE layout = choice % {span}",
-        ),
+        Cte("best_cuts", "Of a feature's cuts that tie for its largest gain, the lowest", choice),
+        Cte("splits", "Mark that cut, and the values after it", Select(marks, kept)),
     ]
 
 
-def _merits(spec: ScoreSpec, source: str) -> list[Cte]:
-    charged = charged_gain(spec)
+def _adjusted_gains(spec: ScoreSpec) -> list[Cte]:
+    charged, ctes = charged_gain(spec), []
     if spec.params.gain_ratio and spec.has_cuts:
-        charged += f" - {spec.by_kind('log2(greatest(n_values - 1, 1)) / all_rows', '0')}"
-    eligible = f"CASE WHEN chosen AND {charged} > {spec.tie}\nTHEN {charged} END"
-    if not spec.params.gain_ratio:
-        return [Cte("scored", "What each feature competes with", ["*", f"{eligible} AS merit"], source)]
-    ratio = (
-        f"CASE WHEN charged >= avg(charged) OVER {spec.over()} - {spec.tie}\nTHEN charged / split_info END"
-    )
-    return [
-        Cte(
-            "charges",
-            "A number's gain is charged for the cuts it tried",
-            ["*", f"{eligible} AS charged"],
-            source,
-        ),
-        Cte(
-            "scored",
-            "Features of at least average gain compete by gain ratio",
-            ["*", f"{ratio} AS merit"],
-            "charges",
-        ),
-    ]
+        n_cuts = spec.functions.log2.format(f"{spec.functions.greatest}(n_values - 1, 1)")
+        charged += f" - {spec.by_kind(f'{n_cuts} / all_rows', '0')}"
+    adjusted = f"CASE WHEN {'chosen AND ' * spec.has_cuts}{charged} > {spec.tie}\nTHEN {charged} END"
+    if spec.params.gain_ratio:
+        # Without cuts every value of a feature has its gain, so each counts as a part of one.
+        part = "1" if spec.has_cuts else "1e0 / n_values"
+        total = f"sum({part} * charged) OVER {OF_NODE}"
+        average = f"{total}\n/ sum(CASE WHEN charged IS NOT NULL THEN {part} END) OVER {OF_NODE}"
+        ctes = [
+            Cte(
+                "charges", "A number's gain is charged for its cuts", Select(["*", f"{adjusted} AS charged"])
+            ),
+            Cte("averages", "The features' average gain", Select(["*", f"{average} AS average_gain"])),
+        ]
+        adjusted = f"CASE WHEN charged >= average_gain - {spec.tie} THEN charged / split_info END"
+    select = ["*", f"{adjusted} AS adjusted_gain", f"max({adjusted}) OVER {OF_NODE} AS best_gain"]
+    what = "The gain ratio, from the average gain up" if ctes else "What each feature competes with"
+    return [*ctes, Cte("scores", what, Select(select))]

@@ -1,34 +1,41 @@
-"""What the score CTEs are built from: the rules, the features, and how `counts` spells them."""
+"""What the score steps are built from: the split parameters, the features, and how the counts spell them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from id3sql.core.data.bins import Feature
 from id3sql.core.model.split_params import CRITERIA, TIE, SplitParams, has_many_valued
-from id3sql.core.sql.dialects import Dialect, double
+from id3sql.core.sql.dialects import double
+from id3sql.core.sql.functions import Functions
+
+OF_NODE = "(PARTITION BY node)"
+OF_FEATURE = "(PARTITION BY node, feature)"
 
 
 @dataclass(frozen=True)
 class ScoreSpec:
-    """What the score CTEs need to know. They read `counts`, as `counts_cte` in step.py makes it."""
+    """The counts have `node`, `feature`, its `priority` in a tie, the `values`, and `n`.
 
-    dialect: Dialect
+    They also have `label`; or for regression `total` and `squares` about the node's mean, `lowest` and `highest`.
+    """
+
+    functions: Functions
     params: SplitParams
-    features: Sequence[Feature]
-    feature_literals: Sequence[str]  # How `counts` spells each feature, and each class.
+    features: Sequence[Feature]  # As the split rule sees them.
+    feature_literals: Sequence[str]
     class_literals: Sequence[str]
     class_names: Sequence[str]  # The endings of the count columns: n_yes, all_yes.
     class_weights: Sequence[float]
-    is_missing: str = "value = 0"
-    by_node: bool = True  # Whether `counts` has a `node` column.
-    counts_unweighted: bool = False  # Whether `counts` has `n_unweighted`, the rows without their weights.
-    # For each node, the feature that its parent split on and the signal share that it had there.
-    parent_splits: Sequence[tuple[int, float]] = ()
-    partition_hint: str = ""
-    all_measures: bool = False  # Add split_info, gini_gain and chi2, whatever the criterion.
-    all_layouts: bool = False  # Keep the layouts that lost, to show their cuts.
+    # The columns that hold a feature's value, each with the expression that sorts it.
+    values: Mapping[str, str]
+    missing: str = "NULL"  # What all of them hold for a missing cell.
+    # By node, where that split's signal share is above 0: the feature that its parent split on, and the share.
+    parent_splits: Mapping[int, tuple[int, float]] = field(default_factory=dict)
+    counts_unweighted: bool = False  # Whether the counts have `unweighted`, the rows without their weights.
+    all_measures: bool = False  # Add each branch's impurity, split_info, gini_gain and chi2.
+    all_orderings: bool = False  # Keep the orderings that lost, to show their cuts.
 
     @property
     def impurity(self) -> str:
@@ -38,7 +45,7 @@ class ScoreSpec:
     def sums(self) -> list[str]:
         """The endings of the columns that add up: the rows, then the classes or the target's moments."""
         sums = ["rows", *(self.class_names if self.params.n_classes else ("total", "squares"))]
-        return [*sums, "records"] if self.params.min_unweighted else sums
+        return [*sums, "unweighted"] if self.counts_unweighted else sums
 
     @property
     def has_cuts(self) -> bool:
@@ -53,6 +60,13 @@ class ScoreSpec:
         return self.has_branch_per_value and self.params.min_rows > 0
 
     @property
+    def limits_branches(self) -> bool:
+        most = self.params.max_branches
+        return self.params.multiway and any(
+            each.categorical and each.n_codes > most for each in self.features
+        )
+
+    @property
     def has_sets(self) -> bool:
         return not self.params.multiway and any(feature.categorical for feature in self.features)
 
@@ -65,22 +79,37 @@ class ScoreSpec:
         return any(feature.has_missing and not feature.categorical for feature in self.features)
 
     @property
+    def has_orderings(self) -> bool:
+        return self.has_numeric_gaps or self.tries_all_sets
+
+    @property
     def has_many_valued(self) -> bool:
         return has_many_valued(self.features)
+
+    @property
+    def score(self) -> str:
+        """The column that features compete by."""
+        is_adjusted = self.has_cuts or self.has_many_valued or self.params.gain_ratio
+        return "adjusted_gain" if is_adjusted else "gain"
+
+    @property
+    def branch(self) -> str:
+        """The prefix of the columns that count a row's own branch, which at a cut is the left one."""
+        return "in" if self.has_cuts or self.pools else "n"
 
     @property
     def tie(self) -> str:
         return f"{double(TIE)} * {self.impurity}"
 
-    def over(self, *keys: str, order: str = "") -> str:
-        keys = ("node", *keys) if self.by_node else keys
-        parts = [f"PARTITION BY {', '.join(keys)}"] if keys else []
-        return "(" + " ".join([*parts, *([f"ORDER BY {order}"] if order else [])]) + ")"
+    @property
+    def is_missing(self) -> str:
+        return " AND ".join(
+            f"{name} {'IS' if self.missing == 'NULL' else '='} {self.missing}" for name in self.values
+        )
 
     def among(self, matches: Callable[[Feature], bool]) -> str:
-        chosen = [
-            text for text, each in zip(self.feature_literals, self.features, strict=True) if matches(each)
-        ]
+        pairs = zip(self.feature_literals, self.features, strict=True)
+        chosen = [literal for literal, feature in pairs if matches(feature)]
         if len(chosen) in (0, len(self.features)):
             return "TRUE" if chosen else "FALSE"
         return f"feature IN ({', '.join(chosen)})"

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from id3sql.backends.binned.backend import TrainingTable
-from id3sql.backends.binned.opening import open_table
-from id3sql.backends.binned.scanning import labelled_rows, model_hints, rows_only, sum_by_node, weight_columns
+from id3sql.backends.evaluation import open_labelled
 from id3sql.backends.level import GrowerConfig
+from id3sql.backends.protocol import Backend
 from id3sql.core.data.sampling import Fold, even_bounds, salt_for
+from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.nodes import VARIANCE, Nodes, join_nodes
 from id3sql.core.options import Options
@@ -24,35 +23,25 @@ _PRUNING_HOLDOUT = 0.2
 _HOLDOUT_FROM_ROWS = 100_000
 
 
-def pruning_folds(table: TrainingTable, options: Options) -> list[Fold]:
+def pruning_folds(backend: Backend, options: Options) -> list[Fold]:
     if options.validation is not None:
         return []
-    salt = salt_for("pruning", options.random_state)
+    table, salt = backend.table, salt_for("pruning", options.random_state)
     if table.n_observations > _HOLDOUT_FROM_ROWS and table.n_groups is None:
-        return table.folds([0, _PRUNING_HOLDOUT], salt)
-    return table.folds(even_bounds(min(_PRUNING_FOLDS, table.n_groups or _PRUNING_FOLDS)), salt)
+        return backend.folds([0, _PRUNING_HOLDOUT], salt)
+    return backend.folds(even_bounds(min(_PRUNING_FOLDS, table.n_groups or _PRUNING_FOLDS)), salt)
 
 
 def prune_by_cost(
-    table: TrainingTable, options: Options, config: GrowerConfig, grown: list[Nodes], n_folds: int
+    backend: Backend, options: Options, config: GrowerConfig, grown: list[Nodes], n_folds: int
 ) -> tuple[list[Nodes], str]:
-    """`grown` has the trees to prune, then `n_folds` more for each, which choose its strength."""
-    n_trees, centre = len(grown) // (1 + n_folds), table.mapper.target_mean
+    """`grown` has the trees to prune, then `n_folds` more for each, which choose its alpha."""
+    n_trees, centre = len(grown) // (1 + n_folds), backend.table.mapper.target_mean
     cv_trees = grown[n_trees:] or grown
     if options.validation is not None:
-        stopped, chosen_on = _stopped_in_validation(table, options, cv_trees), "the validation table"
+        stopped, chosen_on = _stopped_in_validation(backend.table, options, cv_trees), "the validation table"
     else:
-        joined, roots = join_nodes(cv_trees)
-        pickers = [sample.held_out for sample in config.samples[-len(cv_trees) :]]
-        count = functools.partial(
-            sum_by_node,
-            Router(table.mapper.features, joined),
-            roots,
-            config.params.n_classes,
-            centre,
-            pickers,
-        )
-        stopped = np.split(table.engine.reduce(table.rows.map(count), sum), roots[1:])
+        stopped = backend.sums_by_node(cv_trees, config.samples[-len(cv_trees) :])
         chosen_on = {0: "the out-of-bag rows", 1: f"a {_PRUNING_HOLDOUT:.0%} holdout"}.get(
             n_folds, f"{n_folds} folds"
         )
@@ -90,16 +79,12 @@ def _stopped_in_validation(
     table: TrainingTable, options: Options, trees: Sequence[Nodes]
 ) -> list[np.ndarray]:
     mapper = table.mapper
-    joined, roots = join_nodes(trees)
-    router = Router.for_new_rows(mapper.features, joined)
-    hints = model_hints(
-        router.features, table.source.file_defaults, mapper.label, [options.weight, options.frequency]
-    )
-    with open_table(options.validation, **hints) as (engine, source):
-        weights = weight_columns(options, source.names)
-        rows = labelled_rows(engine, source, router, mapper.label, weights).map(rows_only)
-        count = functools.partial(sum_by_node, router, roots, mapper.n_classes, mapper.target_mean, None)
-        stopped = engine.reduce(rows.map(count), sum)
-    if stopped is None or not stopped[:, :-1].any():
+    router = Router.for_new_rows(mapper.features, join_nodes(trees)[0])
+    described = (mapper.features, mapper.label, trees, router, table.file_defaults)
+    with open_labelled(
+        options.validation, *described, options, spark_in_place=options.strategy == "sql"
+    ) as rows:
+        stopped = rows.sums_by_node(mapper.target_mean)
+    if not stopped or not stopped[0][:, :-1].any():
         raise Id3SqlError(f"The validation table has no rows with a known value of {mapper.label.name!r}.")
-    return np.split(stopped, roots[1:])
+    return stopped

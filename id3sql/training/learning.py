@@ -1,16 +1,17 @@
-"""From a table to finished trees: growing, then the pruning that the options ask for, then smoothing."""
+"""From a backend to finished trees: growing, then the pruning that the options ask for, then smoothing."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from id3sql.backends.binned.backend import TrainingTable
+from id3sql.backends.choice import TEXTBOOK_BELOW_ROWS
 from id3sql.backends.level import GrowerConfig
 from id3sql.backends.memory import most_nodes
+from id3sql.backends.protocol import Backend
 from id3sql.core.data.sampling import Sample
+from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.model.split_params import SplitParams, split_params
 from id3sql.core.options import Options
@@ -19,8 +20,6 @@ from id3sql.training import pruning, smoothing
 from id3sql.training.cost_complexity import prune_by_cost, pruning_folds
 from id3sql.training.level_loop import grow_trees
 
-# Fewer rows than this can hardly pay for any split, and are more often a textbook's than a sample.
-TEXTBOOK_BELOW_ROWS = 100
 # Unless told otherwise, a forest's tree has at most this many leaves, and fewer with over this many classes.
 _MOST_LEAVES = 40_000
 _MOST_CLASSES_IN_FULL = 25
@@ -38,9 +37,39 @@ _PRUNING_WORDS = {
 @dataclass(frozen=True)
 class Learned:
     tree: Nodes
-    splits_by: Counter[str]
     pruning: str  # How it was pruned, in words.
-    leaves_grown: int
+    leaves_grown: int  # These three are from before the pruning.
+    splits_by_sql: int
+    splits_by_kernel: int
+
+
+def learn(
+    backend: Backend, options: Options, samples: Sequence[Sample], subspaces: Subspaces | None = None
+) -> list[Learned]:
+    """A tree for each sample. All of them share their scans, with any that are grown only to prune them."""
+    table, weights = backend.table, backend.class_weights
+    method = pruning_method(table, options, forest=subspaces is not None)
+    folds = pruning_folds(backend, options) if method == "cost-complexity" and subspaces is None else []
+    cv_samples = [replace(sample, without=(*sample.without, fold)) for sample in samples for fold in folds]
+    config = grower_config(backend, options, [*samples, *cv_samples], subspaces, stops_early=method == "mdl")
+    grown, splits_by_sql = grow_trees(backend, config)
+    if method == "cost-complexity":
+        backend.context.progress.show("pruning")
+        trees, described = prune_by_cost(backend, options, config, grown, len(folds))
+    else:
+        trees, described = [_pruned(tree, config, method) for tree in grown], _PRUNING_WORDS[method]
+    if options.max_leaves is not None:
+        trees = [pruning.best_of_size(tree, weights, options.max_leaves) for tree in trees]
+        to_size = f"to the best {options.max_leaves:,} leaves at most"
+        described = to_size if method == "none" else f"{described}, then {to_size}"
+    if subspaces is None:
+        trees = [smoothing.with_values(tree, config.features, weights, table.design_effect) for tree in trees]
+    else:
+        trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
+    return [
+        Learned(tree, described, whole.n_leaves, by_sql, len(whole) - whole.n_leaves - by_sql)
+        for tree, whole, by_sql in zip(trees, grown, splits_by_sql, strict=False)
+    ]
 
 
 def pruning_method(table: TrainingTable, options: Options, forest: bool = False) -> str:
@@ -53,7 +82,7 @@ def pruning_method(table: TrainingTable, options: Options, forest: bool = False)
         return "none"
     if options.regression:
         return "cost-complexity" if options.max_depth is None and options.max_leaves is None else "none"
-    if table.n_observations < TEXTBOOK_BELOW_ROWS:
+    if table.n_observations < TEXTBOOK_BELOW_ROWS:  # So few can hardly pay for any split.
         return "error-and-rates" if options.algorithm == "c45" else "none"
     if table.grouped:  # Counts cannot show how alike a group's rows are, and folds can.
         return "cost-complexity"
@@ -61,55 +90,27 @@ def pruning_method(table: TrainingTable, options: Options, forest: bool = False)
 
 
 def grower_config(
-    table: TrainingTable, options: Options, samples: Sequence[Sample], subspaces: Subspaces | None = None
+    backend: Backend,
+    options: Options,
+    samples: Sequence[Sample],
+    subspaces: Subspaces | None = None,
+    stops_early: bool = False,
 ) -> GrowerConfig:
-    mapper, forest = table.mapper, samples[0].bootstrap is not None
-    # A bootstrap's weights have a mean square of 2.
-    params = split_params(
-        options, mapper.n_classes, len(mapper.features), table.design_effect * (2 if forest else 1)
-    )
-    subspaces = subspaces or one_stratum(len(samples), len(mapper.features))
-    features = [feature.as_split() for feature in mapper.features]
+    """A forest's trees have bootstraps for `samples`, and `subspaces` unless each tries every feature."""
+    table, mapper, forest = backend.table, backend.table.mapper, samples[0].bootstrap is not None
+    design_effect = table.design_effect * (
+        2 if forest else 1
+    )  # A bootstrap's weights have a mean square of 2.
+    params = split_params(options, mapper.n_classes, len(mapper.features), design_effect, stops_early)
     return GrowerConfig(
-        features,
-        params,
-        table.class_weights,
+        [feature.as_split() for feature in mapper.features],
+        params if subspaces is None else _with_forest_limits(params, table, options),
+        backend.class_weights,
         samples,
-        subspaces,
-        most_nodes(params, forest, table.memory_limit),
+        subspaces or one_stratum(len(samples), len(mapper.features)),
+        most_nodes(params, forest, options.memory),
+        mapper.target_mean,
     )
-
-
-def learn(
-    table: TrainingTable, options: Options, samples: Sequence[Sample], subspaces: Subspaces | None = None
-) -> list[Learned]:
-    """A tree for each sample. All of them share their scans, with any that are grown only to prune them."""
-    forest = samples[0].bootstrap is not None
-    method = pruning_method(table, options, forest)
-    inner = pruning_folds(table, options) if method == "cost-complexity" and not forest else []
-    cv_samples = [replace(sample, without=(*sample.without, fold)) for sample in samples for fold in inner]
-    config = grower_config(table, options, [*samples, *cv_samples], subspaces)
-    params = config.params._replace(stops_early=method == "mdl")
-    config = replace(config, params=_with_forest_limits(params, table, options) if forest else params)
-    grown, splits_by = grow_trees(table, config, options.strategy)
-    leaves_grown, weights = [tree.n_leaves for tree in grown], table.class_weights
-    if method == "cost-complexity":
-        table.progress.show("pruning")
-        trees, described = prune_by_cost(table, options, config, grown, len(inner))
-    else:
-        trees, described = [_pruned(tree, config, method) for tree in grown], _PRUNING_WORDS[method]
-    if options.max_leaves is not None:
-        trees = [pruning.best_of_size(tree, weights, options.max_leaves) for tree in trees]
-        to_size = f"to the best {options.max_leaves:,} leaves at most"
-        described = to_size if method == "none" else f"{described}, then {to_size}"
-    if forest:
-        trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
-    else:
-        trees = [smoothing.with_values(tree, config.features, weights, table.design_effect) for tree in trees]
-    return [
-        Learned(tree, counts, described, n_leaves)
-        for tree, counts, n_leaves in zip(trees, splits_by, leaves_grown, strict=False)
-    ]
 
 
 def _pruned(tree: Nodes, config: GrowerConfig, method: str) -> Nodes:

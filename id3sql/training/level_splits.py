@@ -1,29 +1,21 @@
-"""One level by SQL: turn the statement's answer into the open nodes' children."""
+"""From a level's best splits, as its statement returned them, to the open nodes' children."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from id3sql.backends.binned.backend import TrainingTable
-from id3sql.backends.binned.counting import LevelResult, run_statement
 from id3sql.backends.level import Level
+from id3sql.backends.protocol import LevelResult
 from id3sql.core.model.nodes import MEAN, ROWS, VARIANCE
-from id3sql.core.model.split_params import SplitParams, chance_charge, may_split, worth_splitting
+from id3sql.core.model.split_params import CRITERIA, SplitParams, chance_charge, may_split, worth_splitting
 from id3sql.kernel import builder as record
 from id3sql.kernel.builder import TreeBuilder, new_builder, record_split
 from id3sql.kernel.stopping import settle_split
-from id3sql.queries.step import choose_statement, rank_statement
 
 
-def split_level(table: TrainingTable, level: Level, centres: np.ndarray) -> tuple[TreeBuilder, np.ndarray]:
-    """A draft whose roots are the open nodes, and which of all its nodes are open next."""
-    config, roots = level.config, level.open.records
-    params = config.params
-    depths = ", ".join(map(str, sorted(set(roots[:, record.DEPTH].tolist()))))
-    purpose = f"split {len(roots):,} {'node' if len(roots) == 1 else 'nodes'} at depth {depths}"
-    result = run_statement(table, level, centres, choose_statement, purpose)
+def add_children(level: Level, result: LevelResult) -> tuple[TreeBuilder, np.ndarray]:
+    """A builder whose roots are the open nodes, and which of all its nodes are open next."""
+    config, params, roots, centres = level.config, level.config.params, level.open.records, level.centres
     order = np.lexsort((result["value"], result["node"]))
     result = {name: column[order] for name, column in result.items()}
     names = ["rows", *(range(params.n_classes) if params.n_classes else ("total", "squares"))]
@@ -40,24 +32,13 @@ def split_level(table: TrainingTable, level: Level, centres: np.ndarray) -> tupl
         if not _may_split(params, roots[node], whole[start, 0], pure):
             continue
         branches = _branches(level, values) if values["splits"][0] else None
-        if branches is None:
+        if branches is None:  # In a forest, the node draws more features.
             builder.records[node, record.ROUND] += 1
             n_tried = builder.records[node, record.ROUND] * config.subspaces.n_candidates
             is_open[node] = n_tried < config.subspaces.n_pool[roots[node, record.TREE]]
         else:
-            _add_children(level, builder, is_open, node, values, own[start:stop], branches, centres[node])
+            _split_node(level, builder, is_open, node, values, own[start:stop], branches, centres[node])
     return builder, is_open[: builder.used[record.N_NODES]]
-
-
-def rank_level(table: TrainingTable, level: Level, centres: np.ndarray) -> LevelResult:
-    """Every feature's measures at every open node."""
-    return run_statement(
-        table,
-        level,
-        centres,
-        lambda spec, melt: rank_statement(replace(spec, all_measures=True), melt),
-        "rank the features",
-    )
 
 
 def _may_split(params: SplitParams, records: np.ndarray, rows: float, pure: bool) -> bool:
@@ -75,14 +56,13 @@ def _branches(level: Level, values: LevelResult) -> np.ndarray | None:
         branches = np.where(large, np.cumsum(large) - 1, large.sum())
     else:
         branches = values["goes_right"].astype(np.int64)
-    chosen = values["chosen"].argmax()
-    impurity = next(values[name][chosen] for name in ("entropy", "gini", "variance") if name in values)
+    impurity = values[CRITERIA[params.criterion]][0]
     budget = level.open.records[values["node"][0], record.BUDGET]
-    is_worthwhile = worth_splitting(params, values["gain"][chosen], impurity, branches.max() + 1, budget)
+    is_worthwhile = worth_splitting(params, values["gain"][0], impurity, branches.max() + 1, budget)
     return branches if is_worthwhile else None
 
 
-def _add_children(
+def _split_node(
     level: Level,
     builder: TreeBuilder,
     is_open: np.ndarray,
@@ -97,7 +77,7 @@ def _add_children(
     share = values["signal_share"][0] if chance_charge(level.config.features[feature]) else 0.0
     first = record_split(builder, node, feature, categorical, values["value"], branches, share)
     children = slice(first, builder.used[record.N_NODES])
-    builder.gain[node] = values["gain"][values["chosen"].argmax()]
+    builder.gain[node] = values["gain"][0]
     order = np.argsort(branches, kind="stable")
     firsts = np.flatnonzero(np.diff(branches[order], prepend=-1))
     sums = np.add.reduceat(sums[order], firsts)
@@ -107,7 +87,7 @@ def _add_children(
         extremes = (centre, np.minimum.reduceat(lowest, firsts), np.maximum.reduceat(highest, firsts))
     pure = _write_stats(builder.stats[children], sums, *extremes)
     builder.records[children, record.N_UNWEIGHTED] = np.minimum(
-        np.bincount(branches, values.get("n_records", values["n_rows"])), 2**31 - 1
+        np.bincount(branches, values.get("n_unweighted", values["n_rows"])), 2**31 - 1
     )
     if not settle_split(params, builder, node, categorical):
         return

@@ -86,7 +86,7 @@ def prune_at(tree: Nodes, class_weights: np.ndarray, alpha: float) -> Nodes:
 def held_out_losses(
     tree: Nodes, class_weights: np.ndarray, alphas: np.ndarray, stopped: np.ndarray, centre: float
 ) -> np.ndarray:
-    """The squared error of the tree's probabilities or means at each strength, less a constant.
+    """The squared error of the tree's probabilities or means at each alpha, less a constant.
 
     `stopped` sums the held-out rows by node, as `sum_by_node` does about `centre`.
     """
@@ -168,7 +168,7 @@ def _log_likelihoods(counts: np.ndarray) -> np.ndarray:
 def _cost_complexity(
     tree: Nodes, class_weights: np.ndarray, alphas: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Each level, its splits, and whether each split stays at each strength."""
+    """Each level, its splits, and whether each split stays at each alpha."""
     gains, deepest = _cost_drops(tree, class_weights), tree.levels()[-1]
     benefits = np.zeros((deepest.stop - deepest.start, len(alphas)))
     for level, _ in tree.levels_upwards():

@@ -6,7 +6,6 @@ have seen the rows that are out of the bag, and the out-of-bag score would flatt
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from id3sql.backends.binned.backend import TrainingTable
+from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.sampling import Sample
 from id3sql.core.model.nodes import importances_of
@@ -30,19 +29,19 @@ _NUMBER_GROUPS = 6
 
 
 def subspaces_for(
-    table: TrainingTable, options: Options, samples: Sequence[Sample], n_candidates: int
+    backend: BinnedBackend, options: Options, samples: Sequence[Sample], n_candidates: int
 ) -> Subspaces:
-    n_features = len(table.mapper.features)
+    n_features = len(backend.table.mapper.features)
     uniform = one_stratum(len(samples), n_features, n_candidates)
     if options.subspace == "uniform":
         return uniform
     unpruned = replace(options, prune="none", validation=None)
-    plain = [each.tree for each in learn(table, unpruned, samples, uniform)]
-    importances = importances_of(plain, table.class_weights, n_features)
+    plain = [each.tree for each in learn(backend, unpruned, samples, uniform)]
+    importances = importances_of(plain, backend.class_weights, n_features)
     judged = sum(len(tree) - tree.n_leaves for tree in plain) >= _SPLITS_TO_JUDGE * n_features
     kept = np.flatnonzero((importances > 0) | (not judged))
     drawn = uniform._replace(n_pool=uniform.n_pool.copy(), n_strong=uniform.n_strong.copy())
-    for tree, scores in enumerate(_dependence(table, options, samples)[:, kept]):
+    for tree, scores in enumerate(_dependence(backend, options, samples)[:, kept]):
         is_strong = scores >= min(scores.mean(), scores.max())
         strong, weak = kept[is_strong], kept[~is_strong]
         only = {"strong": strong, "weak": weak if len(weak) else strong}.get(options.subspace)
@@ -56,17 +55,17 @@ def subspaces_for(
     return drawn
 
 
-def _dependence(table: TrainingTable, options: Options, samples: Sequence[Sample]) -> np.ndarray:
+def _dependence(backend: BinnedBackend, options: Options, samples: Sequence[Sample]) -> np.ndarray:
     """By tree and feature: chi-square against the label, as a z-score given its degrees of freedom."""
     plain = Options(task=options.task, criterion="variance" if options.regression else "entropy")
-    config = grower_config(table, plain, samples)
+    config = grower_config(backend, plain, samples)
     n_bins = np.array([0 if each.categorical else each.n_codes - 1 for each in config.features])
     features = [
         replace(each, categories=pa.nulls(_NUMBER_GROUPS)) if not each.categorical else each
         for each in config.features
     ]
-    grouped = copy.copy(table)
-    grouped.rows = table.rows.map(functools.partial(_group_numbers, n_bins))
+    rows = replace(backend.rows, blocks=backend.rows.blocks.map(functools.partial(_group_numbers, n_bins)))
+    grouped = BinnedBackend(backend.table, backend.context, rows, uses_kernel=False)
     ranked = rank_roots(
         grouped, replace(config, features=features, class_weights=np.ones_like(config.class_weights))
     )
@@ -74,7 +73,7 @@ def _dependence(table: TrainingTable, options: Options, samples: Sequence[Sample
         chi2 = ranked["all_rows"] * ranked["gain"] / np.maximum(ranked["variance"], np.finfo(float).tiny)
     else:
         chi2 = ranked["chi2"]
-    freedom = np.maximum((ranked["n_values"] - 1) * max(table.mapper.n_classes - 1, 1), 1)
+    freedom = np.maximum((ranked["n_values"] - 1) * max(backend.table.mapper.n_classes - 1, 1), 1)
     spread = 2 / (9 * freedom)  # Wilson and Hilferty: the cube root of chi-square is nearly normal.
     scores = np.zeros((len(samples), len(config.features)))
     ratio = np.round(chi2 / config.params.design_effect / freedom, 6)

@@ -1,151 +1,117 @@
-"""The table that trees grow on: read once, profiled, encoded, and kept by an engine."""
+"""The binned backend: the kernel counts each partition, SQL sums and scores, and small nodes go to the kernel."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from id3sql.backends.binned.engine import Blocks, Engine
-from id3sql.core.data import repeats
-from id3sql.core.data.bin_mapper import BinMapper, Rows, plan_mapper
-from id3sql.core.data.identifiers import find_identifiers
-from id3sql.core.data.profile import Profile, merge_profiles, profile_blocks
-from id3sql.core.data.sampling import Fold, count_copies, folds, lot_size, number_copies
-from id3sql.core.data.schema import labelled_blocks, plan_schema
-from id3sql.core.data.value_sample import ValueSample
-from id3sql.core.errors import Id3SqlError
-from id3sql.core.machine import default_memory_limit
-from id3sql.core.options import Options
-from id3sql.core.progress import Progress
+from id3sql.backends.binned.counting import LevelCounter
+from id3sql.backends.binned.encoding import EncodedRows
+from id3sql.backends.binned.scanning import sum_by_node
+from id3sql.backends.binned.subtrees import grow_in_tasks, row_budget
+from id3sql.backends.level import GrowerConfig, Level, OpenNodes
+from id3sql.backends.memory import check_histograms, check_statement
+from id3sql.backends.protocol import Backend, FitContext, LevelResult, result_column
+from id3sql.core.data.bin_mapper import Rows
+from id3sql.core.data.sampling import Sample, fold_draws
+from id3sql.core.data.training_table import TrainingTable
+from id3sql.core.model.metrics import MetricAccumulator, merge_accumulators
+from id3sql.core.model.nodes import Nodes, join_nodes
+from id3sql.core.model.split_params import MANY_CLASSES
+from id3sql.kernel import builder as record
+from id3sql.kernel.grower import histogram_bytes
+from id3sql.kernel.predictor import Predictor
+from id3sql.kernel.router import Router
+from id3sql.queries.level import COUNTS_A_TASK
+from id3sql.queries.results import FinalSelect
+from id3sql.queries.score import score_ctes
+from id3sql.queries.score_spec import ScoreSpec
+from id3sql.queries.statement import statement
 
 
-class TrainingTable:
-    """`recode` replaces the coding, to read a fitted model's training table as the model did."""
+class BinnedBackend(Backend):
+    """With `uses_kernel` False, SQL scores every node."""
 
     def __init__(
-        self,
-        engine: Engine,
-        source: Any,
-        label: str,
-        options: Options,
-        progress: Progress,
-        recode: Callable[[BinMapper], BinMapper] | None = None,
+        self, table: TrainingTable, context: FitContext, rows: EncodedRows, uses_kernel: bool
     ) -> None:
-        self.engine, self.source, self.progress = engine, source, progress
-        self.task_memory = min(options.task_memory, engine.most_task_memory)
-        self.memory_limit = options.memory_limit or default_memory_limit()
-        engine.hands_over = options.strategy != "sql"
-        schema = plan_schema(source, label, options)
-        self.grouped, self.keyed = "group" in schema.roles, False
-        self.weighted = "weight" in schema.roles or "frequency" in schema.roles
-        self._class_weight = options.class_weight
-        progress.show("reading the table")
-        read = engine.scan(source, schema.columns).map(functools.partial(labelled_blocks, schema))
-        profiled = read.map(functools.partial(profile_blocks, schema, options.max_bins))
-        self._read, profiles = engine.keep_apart(profiled, Profile)
-        profile = engine.reduce(profiles, merge_profiles) or Profile(schema, options.max_bins)
-        progress.show("encoding the table")
-        identifiers = functools.partial(
-            find_identifiers, schema, profile, {*(options.features or ()), *schema.levels}
+        super().__init__(table, context)
+        self.rows, self.engine, self.uses_kernel = rows, rows.engine, uses_kernel
+
+    @property
+    def n_unweighted(self) -> int:
+        return self.rows.n_rows
+
+    def score_level(self, level: Level, final: FinalSelect, purpose: str, **measures: bool) -> LevelResult:
+        config = level.config
+        check_statement(config.features, config.params, self.context.options.memory)
+        classes = [str(label) for label in range(config.params.n_classes)]
+        spec = ScoreSpec(
+            self.engine.functions,
+            config.params,
+            config.features,
+            feature_literals=[str(index) for index in range(len(config.features))],
+            class_literals=classes,
+            class_names=classes,
+            class_weights=config.class_weights.tolist(),
+            values={"value": "value"},
+            missing="0",
+            parent_splits=level.parent_splits(range(len(level.open))),
+            counts_unweighted=True,
+            **measures,
         )
-        plan = functools.partial(plan_mapper, source, schema, profile, options)
-        self.mapper = plan(identifiers(copies=1))
-        self.n_unweighted = self.mapper.n_rows
-        self._encoded: Blocks | None = None
-        if recode is not None:
-            self.mapper, self.repeats = recode(self.mapper), repeats.Repeats()
-            return
-        self.repeats = self._find_repeats(profile)
-        # An identifier that was repeated with its row shows only now. Without it, more rows may be alike.
-        if (left_out := identifiers(self.repeats.copies)) != self.mapper.left_out:
-            if self._encoded is not None:
-                engine.release(self._encoded)
-            self.mapper, self._encoded = plan(left_out), None
-            self.repeats = self._find_repeats(profile)
-        if self.n_groups == 1:
-            raise Id3SqlError(
-                f"The group column {options.group!r} has one value, so no group can be held out."
-            )
+        counter = LevelCounter(level, self.rows.task_memory)
+        sql = statement(self.engine.table_name, score_ctes(spec), final(spec, ["value"]))
+        n_tasks = min(math.ceil(counter.n_counts / COUNTS_A_TASK), len(level.open))
+        with self.context.log.running(sql, purpose):
+            result = self.engine.query(sql, self.rows.blocks.map(counter), counter.schema, n_tasks)
+        return {name: result_column(result, name) for name in result.column_names}
 
-    @property
-    def design_effect(self) -> float:
-        return round(self.mapper.design_effect * self.repeats.design_effect, 3)
+    def fits_kernel(self, config: GrowerConfig, nodes: OpenNodes) -> np.ndarray:
+        fits = nodes.records[:, record.N_UNWEIGHTED] <= row_budget(self.rows, config)
+        is_tree = self.context.options.strategy == "auto" and config.samples[0].bootstrap is None
+        if is_tree and config.params.n_classes <= MANY_CLASSES:
+            fits &= nodes.indices != 0  # SQL scores a single tree's root.
+        return fits & self.uses_kernel
 
-    @property
-    def n_observations(self) -> float:
-        """The rows that the table stands for, less the copies that a join made."""
-        return self.mapper.total_weight / self.repeats.copies
+    def grow_subtrees(self, level: Level) -> list[tuple[np.ndarray, Nodes]]:
+        features, params = level.config.features, level.config.params
+        check_histograms(features, params, histogram_bytes(features, params), self.context.options.memory)
+        return grow_in_tasks(self.rows, level)
 
-    @property
-    def n_groups(self) -> int | None:
-        """None if there are none, or very many."""
-        return None if self.repeats.group_keys is None else len(self.repeats.group_keys)
+    def sums_by_node(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[np.ndarray]:
+        mapper, (joined, roots) = self.table.mapper, join_nodes(trees)
+        router, pickers = Router(mapper.features, joined), [sample.held_out for sample in samples]
+        count = functools.partial(sum_by_node, router, roots, mapper.n_classes, mapper.target_mean, pickers)
+        return np.split(self.engine.reduce(self.rows.blocks.map(count), np.add), roots[1:])
 
-    def folds(self, bounds: Sequence[float], salt: int) -> list[Fold]:
-        return folds(bounds, salt, self.repeats.group_keys)
+    def test_metrics(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[MetricAccumulator]:
+        predict = functools.partial(_test, [self.predictor([tree]) for tree in trees], samples)
+        return self.engine.reduce(self.rows.blocks.map(predict), merge_accumulators)
 
-    def encode(self, keyed: bool) -> None:
-        """Make `rows`. With `keyed`, each row gets the key that folds and bootstraps are drawn from."""
-        engine, mapper = self.engine, self.mapper
-        self.keyed = keyed
-        if not keyed:
-            self.rows = self._keep_encoded()
-            if self._encoded is not None:
-                engine.release(self._read)
-            return
-        lot, together_up_to = lot_size(mapper, self.repeats), self.repeats.together_up_to
-        self.n_unweighted = math.ceil(mapper.total_weight / lot) + (mapper.n_rows if lot > 1 else 0)
-        self.weighted = lot > 1 or together_up_to > 0 or mapper.weight_scale is not None
-        needed = math.ceil(mapper.n_rows * (3 * mapper.code_bytes + 100) / self.task_memory)
-        n_groups = min(max(needed, min(engine.slots, mapper.n_rows // 10_000), 1), mapper.n_rows // 100 + 1)
-        rows = self._encoded or self._read.map(mapper.encode)
-        groups = engine.regroup(rows.map(functools.partial(count_copies, mapper, n_groups)), n_groups)
-        self.rows = engine.keep(groups.map(functools.partial(number_copies, lot, together_up_to)))
-        for blocks in filter(None, (self._read, self._encoded, groups)):
-            engine.release(blocks)
+    def predictor(self, trees: Sequence[Nodes]) -> Predictor:
+        return Predictor(self.table.mapper.features, trees, self.class_weights, on_codes=True)
 
-    def _keep_encoded(self) -> Blocks:
-        rows = self._read.map(self.mapper.encode)
-        if not self.engine.holds_rows_here and all(feature.categorical for feature in self.mapper.features):
-            return rows  # Categories are as small as their codes, and quicker to encode than to cache.
-        if self._encoded is None:
-            self._encoded = self.engine.keep(rows)
-        return self._encoded
-
-    def _find_repeats(self, profile: Profile) -> repeats.Repeats:
-        found = repeats.Repeats()
-        if not repeats.rows_are_distinct(profile, self.mapper):
-            found = repeats.repeats_of_rows(self._sample_cells(by_group=False), self.mapper)
-        return repeats.with_groups(found, self._sample_cells(by_group=True)) if self.grouped else found
-
-    def _sample_cells(self, by_group: bool) -> ValueSample:
-        samples = self._keep_encoded().map(functools.partial(repeats.sample_cells, by_group))
-        return self.engine.reduce(samples, repeats.merge_samples)
-
-    @functools.cached_property
-    def totals(self) -> np.ndarray:
-        """The stats of a leaf that holds the whole table."""
-        if not self.mapper.n_classes:
-            return np.array([self.mapper.total_weight, self.mapper.target_mean, 0.0])
-        totals = self.rows.map(functools.partial(_class_totals, self.mapper.n_classes))
+    def class_totals(self) -> np.ndarray:
+        totals = self.rows.blocks.map(functools.partial(_class_totals, self.table.mapper.n_classes))
         return np.sum(self.engine.collect(totals), axis=0)
 
-    @functools.cached_property
-    def class_weights(self) -> np.ndarray:
-        """With mean 1 over the rows."""
-        if self._class_weight is None:
-            return np.ones(self.mapper.n_classes)
-        if isinstance(self._class_weight, str):
-            weights = 1 / self.totals
-        else:
-            weights = np.ones(self.mapper.n_classes)
-            for label, weight in self._class_weight.items():
-                weights[self.mapper.label.index_of(label, "class_weight")] = weight
-        return weights * self.totals.sum() / (weights * self.totals).sum()
+    def group_draws(self, salt: int) -> np.ndarray:
+        assert self.rows.group_keys is not None
+        return fold_draws(self.rows.group_keys, salt) / 2**32
+
+
+def _test(
+    predictors: Sequence[Predictor], samples: Sequence[Sample], blocks: Iterable[Rows]
+) -> Iterator[list[MetricAccumulator]]:
+    accumulators = [MetricAccumulator(len(each.class_weights)) for each in predictors]
+    for block in blocks:
+        for predictor, sample, metrics in zip(predictors, samples, accumulators, strict=True):
+            predictor.accumulate(block.take(sample.test_rows(block)), metrics)
+    yield accumulators
 
 
 def _class_totals(n_classes: int, blocks: Iterable[Rows]) -> Iterator[np.ndarray]:

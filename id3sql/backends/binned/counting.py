@@ -1,159 +1,91 @@
-"""Running a statement of the SQL step over the rows of the open nodes."""
+"""A partition's counts for one level, as (node, feature, value, label, n) rows. This runs on the executors."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from id3sql.backends.binned.backend import TrainingTable
-from id3sql.backends.binned.bundles import Bundles, plan_bundles
+from id3sql.backends.binned.routing import LevelRouter
 from id3sql.backends.level import Level
-from id3sql.backends.memory import check_statement
 from id3sql.core.data.bin_mapper import Rows
-from id3sql.core.data.columns import to_arrow, to_numpy
-from id3sql.core.sql.dialects import Cte, Dialect, Statement
+from id3sql.core.data.columns import to_arrow
 from id3sql.kernel import builder as record
+from id3sql.kernel.level_histogram import FIELDS, NodeRows, add_rows, new_histograms
 from id3sql.kernel.subspace import draw_candidates
-from id3sql.queries.score_spec import ScoreSpec
-from id3sql.queries.step import bundled_melt_ctes, melt_ctes
 
-LevelResult = dict[str, np.ndarray]
-_CELLS_A_ROW = 1024
-_BUNDLES_A_ROW = 20
+_KEYS = ("node", "feature", "priority", "value", "label")
+_COMPILE_FROM_CELLS = 400_000
 
 
-def run_statement(
-    table: TrainingTable,
-    level: Level,
-    centres: np.ndarray,
-    build: Callable[[ScoreSpec, list[Cte]], Statement],
-    purpose: str,
-) -> LevelResult:
-    config, params = level.config, level.config.params
-    check_statement(config.features, params, table.memory_limit)
-    weighted = table.weighted or any(sample.bootstrap is not None for sample in config.samples)
-    bundles = None
-    if not config.subspaces.shuffled:
-        n_rows = int(level.open.records[:, record.N_UNWEIGHTED].sum(dtype=np.int64))
-        n_accumulators = len(level.open) * max(params.n_classes, 1)
-        bundles = plan_bundles([feature.n_codes for feature in config.features], n_rows, n_accumulators)
-    schema = _schema(table.mapper.n_codes, level, weighted, bundles)
-    classes = [str(label) for label in range(params.n_classes)]
-    parents = level.open.records[:, [record.PARENT_FEATURE, record.PARENT_SHARE]].tolist()
-    parent_splits = [(feature, steps * record.SHARE_STEP) for feature, steps in parents]
-
-    def statement(dialect: Dialect, name: str, n_partitions: int) -> Statement:
-        count = min(n_partitions, len(level.open))
-        spec = ScoreSpec(
-            dialect,
-            params,
-            config.features,
-            feature_literals=[str(index) for index in range(len(config.features))],
-            class_literals=classes,
-            class_names=classes,
-            class_weights=config.class_weights.tolist(),
-            counts_unweighted=weighted,
-            parent_splits=parent_splits,
-            partition_hint=dialect.partition_hint.format(count=count) if count else "",
+class LevelCounter:
+    def __init__(self, level: Level, task_memory: int) -> None:
+        self.router, self.centres, self.candidates = LevelRouter(level), level.centres, _candidates(level)
+        self.n_classes = level.config.params.n_classes
+        self.first_bin = np.cumsum([0, *(each.n_codes for each in level.config.features)], dtype=np.uint32)
+        fields = FIELDS[:2] if self.n_classes else FIELDS
+        self.schema = pa.schema(
+            [*((key, pa.int32()) for key in _KEYS), *((name, pa.float64()) for name in fields)]
         )
-        if bundles:
-            return build(spec, bundled_melt_ctes(spec, name, schema.names, bundles))
-        return build(
-            spec,
-            melt_ctes(spec, name, schema.names, None if config.subspaces.shuffled else len(config.features)),
-        )
+        n_cells = len(level.open) * int(self.first_bin[-1]) * max(self.n_classes, 1)
+        n_values = level.open.records[:, record.N_UNWEIGHTED].sum(dtype=np.int64) * self.candidates.shape[1]
+        # Histograms save nothing on few rows, or if they have more cells than the rows have values.
+        self.is_dense = n_values >= max(n_cells, _COMPILE_FROM_CELLS) and 100 * n_cells <= task_memory
+        self.n_counts = int(min(n_cells, n_values))
 
-    feed = functools.partial(_open_batches, level, _candidates(level), bundles, centres, schema)
-    result = table.engine.query(table.rows.map(feed), schema, statement, purpose)
-    return {name: _column(result[name]) for name in result.column_names}
+    def __call__(self, blocks: Iterable[Rows]) -> Iterator[pa.RecordBatch]:
+        parts = (self._open_rows(block, tree) for block in blocks for tree in self.router.trees)
+        if not self.is_dense:
+            yield from (batch for rows in parts for batch in self._uncounted(rows))
+            return
+        histograms = new_histograms(len(self.candidates), self.first_bin[-1], self.n_classes)
+        for rows in parts:
+            add_rows(histograms, rows, self.candidates, self.first_bin, self.centres)
+        nodes, bins, labels = np.nonzero(histograms[..., 1])
+        features = np.searchsorted(self.first_bin, bins, side="right") - 1
+        priorities = np.zeros((len(self.candidates), len(self.first_bin)), np.int32)
+        np.put_along_axis(priorities, self.candidates, np.arange(self.candidates.shape[1])[None], axis=1)
+        keys = (nodes, features, priorities[nodes, features], bins - self.first_bin[features], labels)
+        yield self._batch(keys, histograms[nodes, bins, labels].T)
+
+    def _open_rows(self, block: Rows, tree: int) -> NodeRows:
+        kept, nodes, weights = self.router.locate(block, tree)
+        rows = Rows(block.codes, block.target, weights)
+        codes, target, weights, *_ = rows if kept is None else rows.take(kept)
+        classes, targets = (target, np.empty(0)) if self.n_classes else (np.empty(0, np.int16), target)
+        return NodeRows(codes, nodes, classes, targets, np.empty(0) if weights is None else weights)
+
+    def _uncounted(self, rows: NodeRows) -> Iterator[pa.RecordBatch]:
+        """A row for each cell."""
+        weights = rows.weights if len(rows.weights) else np.ones(len(rows.nodes))
+        sums = [weights, np.ones(len(weights))]
+        if not self.n_classes:
+            offsets = rows.targets - self.centres[rows.nodes]
+            sums += [weights * offsets, weights * offsets * offsets, rows.targets, rows.targets]
+        labels = rows.classes if self.n_classes else np.zeros(len(weights))
+        most = max(_COMPILE_FROM_CELLS // self.candidates.shape[1], 1)
+        for start in range(0, len(weights), most):
+            candidates = self.candidates[rows.nodes[start : start + most]]
+            own, priorities = np.nonzero(candidates >= 0)
+            features, own = candidates[own, priorities], start + own
+            keys = (rows.nodes[own], features, priorities, rows.codes[own, features], labels[own])
+            yield self._batch(keys, [each[own] for each in sums])
+
+    def _batch(self, keys: Iterable[np.ndarray], sums: Iterable[np.ndarray]) -> pa.RecordBatch:
+        arrays = [*(key.astype(np.int32) for key in keys), *sums]
+        return pa.RecordBatch.from_arrays(list(map(to_arrow, arrays)), schema=self.schema)
 
 
-def _schema(n_codes: int, level: Level, weighted: bool, bundles: Bundles | None) -> pa.Schema:
-    n_classes = level.config.params.n_classes
-    numbers = [*([] if n_classes else ["target", "centre"]), *(["weight"] if weighted else [])]
-    fields = [(name, pa.float64()) for name in numbers]
-    if bundles:
-        return pa.schema([*fields, ("cells", pa.list_(pa.from_numpy_dtype(bundles.cell_type)))])
-    fields = [("node", pa.int32()), *([("label", pa.int16())] if n_classes else []), *fields]
-    fields += [("features", pa.list_(pa.int16()))] if level.config.subspaces.shuffled else []
-    return pa.schema([*fields, ("codes", pa.list_(pa.int16() if n_codes <= 2**15 else pa.int32()))])
-
-
-def _column(column: pa.ChunkedArray) -> np.ndarray:
-    array = column.combine_chunks()
-    if pa.types.is_boolean(array.type):
-        return to_numpy(array.cast(pa.uint8())).view(bool)
-    return to_numpy(array.cast(pa.int64() if pa.types.is_integer(array.type) else pa.float64()))
-
-
-def _candidates(level: Level) -> np.ndarray | None:
-    """In a forest, the features that each open node has drawn."""
+def _candidates(level: Level) -> np.ndarray:
+    """The features that each open node tries, in the order drawn, filled up with -1."""
     subspaces = level.config.subspaces
     if not subspaces.shuffled:
-        return None
-    candidates = np.zeros((len(level.open), subspaces.n_candidates), np.int16)
+        return np.tile(np.arange(subspaces.n_candidates, dtype=np.int32), (len(level.open), 1))
+    candidates = np.full((len(level.open), subspaces.n_candidates), -1, np.int32)
     scratch = np.empty(2 * subspaces.pools.shape[1], np.int32)
-    for node, (tree, key, attempt) in enumerate(
-        level.open.records[:, [record.TREE, record.KEY, record.ROUND]].tolist()
-    ):
+    draws = level.open.records[:, [record.TREE, record.KEY, record.ROUND]].tolist()
+    for node, (tree, key, attempt) in enumerate(draws):
         count = draw_candidates(subspaces, tree, key, attempt, scratch)
         candidates[node, :count] = scratch[:count]
     return candidates
-
-
-def _open_batches(
-    level: Level,
-    candidates: np.ndarray | None,
-    bundles: Bundles | None,
-    centres: np.ndarray,
-    schema: pa.Schema,
-    blocks: Iterable[Rows],
-) -> Iterator[pa.RecordBatch]:
-    n_classes = level.config.params.n_classes
-    for block in blocks:
-        for tree in level.trees:
-            rows, nodes = level.open_rows(block, tree)
-            if rows.size == 0:
-                continue
-            columns = {"node": nodes, "label": rows.target, "target": rows.target, "codes": rows.codes}
-            if "weight" in schema.names:
-                columns["weight"] = np.ones(rows.size) if rows.weight is None else rows.weight
-            if "centre" in schema.names:
-                columns["centre"] = centres.take(nodes)
-            if bundles:
-                accumulators = nodes * np.int64(n_classes) + rows.target if n_classes else nodes
-                yield from _bundled_batches(bundles.cells(rows.codes, accumulators), columns, schema)
-                continue
-            if candidates is not None:
-                drawn = candidates[:, : level.config.subspaces.n_pool[tree]].take(nodes, axis=0)
-                columns.update(features=drawn, codes=np.take_along_axis(rows.codes, drawn, axis=1))
-            columns["codes"] = columns["codes"].astype(f"i{schema[-1].type.value_type.bit_width // 8}")
-            yield _batch(columns, schema)
-
-
-def _bundled_batches(
-    cells: np.ndarray, columns: dict[str, np.ndarray], schema: pa.Schema
-) -> Iterator[pa.RecordBatch]:
-    """Few bundles at a time, so that the groups being counted stay in the processor's cache."""
-    for some in np.array_split(cells, -(-len(cells) // _BUNDLES_A_ROW)):
-        if len(schema) > 1:
-            yield _batch({**columns, "cells": some.T}, schema)
-            continue
-        # No column goes with the cells, so a row may hold any of them.
-        offsets = np.append(np.arange(0, some.size, _CELLS_A_ROW), some.size).astype(np.int32)
-        rows = pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(some))
-        yield pa.RecordBatch.from_arrays([rows], schema=schema)
-
-
-def _batch(columns: dict[str, np.ndarray], schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([_arrow(columns[name]) for name in schema.names], schema=schema)
-
-
-def _arrow(values: np.ndarray) -> pa.Array:
-    if values.ndim == 1:
-        return to_arrow(values)
-    offsets = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
-    return pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(values))

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from id3sql.backends.binned.backend import TrainingTable
+from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.core.data.bin_mapper import Rows, join_rows
 from id3sql.core.data.hashing import hash_codes, scramble
 from id3sql.core.data.sampling import Sample
@@ -25,43 +25,43 @@ def curve_sizes(n_trees: int) -> list[int]:
     return [*(size for size in steps if size < n_trees), n_trees]
 
 
-def out_of_bag_accumulators(
-    table: TrainingTable,
+def out_of_bag_metrics(
+    backend: BinnedBackend,
     predictor: Predictor,
     samples: Sequence[Sample],
     sizes: Sequence[int],
     whole: Sequence[int],
 ) -> dict[int, MetricAccumulator]:
-    """By the number of trees. Only the tallies of the `whole` sizes have an AUC."""
-    score = functools.partial(_accumulator, predictor, samples, sizes, whole)
-    return dict(zip(sizes, table.engine.reduce(table.rows.map(score), merge_accumulators), strict=True))
+    """By the number of trees. Only those of the `whole` sizes have an AUC."""
+    score = functools.partial(_score, predictor, samples, sizes, whole)
+    return dict(
+        zip(sizes, backend.engine.reduce(backend.rows.blocks.map(score), merge_accumulators), strict=True)
+    )
 
 
 def permutation_importances(
-    table: TrainingTable, predictor: Predictor, samples: Sequence[Sample], scoring: str
+    backend: BinnedBackend, predictor: Predictor, samples: Sequence[Sample], scoring: str
 ) -> np.ndarray:
     """By how much the forest's loss rises when each feature is shuffled.
 
     A row takes the shuffled value from a donor row that its key picks, since a true permutation would depend
     on the partitioning.
     """
-    donors = table.engine.reduce(table.rows.map(_donors_of_each), _donors)
+    donors = backend.engine.reduce(backend.rows.blocks.map(_donors_of_each), _donors)
     columns = predictor.router.columns
     used = np.unique(columns[columns != LEAF]).tolist()
-    shuffle = functools.partial(
-        _accumulator_shuffled, predictor, samples, used, donors.codes, scoring == "auc"
-    )
-    accumulators = table.engine.reduce(table.rows.map(shuffle), merge_accumulators)
-    rises = np.zeros(len(table.mapper.features))
+    shuffle = functools.partial(_score_shuffled, predictor, samples, used, donors.codes, scoring == "auc")
+    accumulators = backend.engine.reduce(backend.rows.blocks.map(shuffle), merge_accumulators)
+    rises = np.zeros(len(backend.table.mapper.features))
     if accumulators[0].n_rows:
         unshuffled, *losses = (
-            each.scores(table.mapper.label.values, "").loss(scoring) for each in accumulators
+            each.scores(backend.table.mapper.label.values, "").loss(scoring) for each in accumulators
         )
         rises[used] = np.nan_to_num(np.array(losses) - unshuffled)
     return rises
 
 
-def _accumulator(
+def _score(
     predictor: Predictor,
     samples: Sequence[Sample],
     sizes: Sequence[int],
@@ -79,7 +79,7 @@ def _accumulator(
     yield list(accumulators.values())
 
 
-def _accumulator_shuffled(
+def _score_shuffled(
     predictor: Predictor,
     samples: Sequence[Sample],
     features: Sequence[int],
@@ -87,7 +87,7 @@ def _accumulator_shuffled(
     with_auc: bool,
     blocks: Iterable[Rows],
 ) -> Iterator[list[MetricAccumulator]]:
-    """A tally of the rows as they are, then one with each of `features` shuffled."""
+    """The metrics of the rows as they are, then with each of `features` shuffled."""
     accumulators = [
         MetricAccumulator(len(predictor.class_weights), with_auc) for _ in range(1 + len(features))
     ]
@@ -134,10 +134,10 @@ def _row_draws(rows: Rows, salt: int) -> np.ndarray:
     return scramble(hash_codes(rows.codes, rows.key), salt)
 
 
-def _donors(blocks: Iterable[Rows]) -> Rows:
+def _donors(*blocks: Rows) -> Rows:
     rows = join_rows(list(blocks))
     return rows.take(np.argsort(_row_draws(rows, 0))[:_DONORS])
 
 
 def _donors_of_each(blocks: Iterable[Rows]) -> Iterator[Rows]:
-    return (_donors([block]) for block in blocks)
+    return map(_donors, blocks)

@@ -1,21 +1,19 @@
-"""Passing a labelled table through a model, where the table lives."""
+"""Passing the blocks of a labelled table through a model."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from id3sql.backends.binned.engine import Blocks, Engine
+from id3sql.backends.binned.engine import Blocks
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.bins import Feature
-from id3sql.core.data.columns import Categories, Cells, require_columns, to_python
-from id3sql.core.data.file_options import FileDefaults
-from id3sql.core.data.schema import Block, Schema, labelled_blocks, role_columns
+from id3sql.core.data.columns import Categories, Cells
+from id3sql.core.data.schema import Block, Schema, labelled_blocks
 from id3sql.core.model.metrics import MetricAccumulator
-from id3sql.core.options import Options
 from id3sql.kernel.predictor import Predictor
 from id3sql.kernel.router import Router
 
@@ -26,44 +24,14 @@ class Labelled(NamedTuple):
     n_unlabelled: int
 
 
-def model_hints(
-    features: Sequence[Feature],
-    defaults: FileDefaults,
-    label: Feature | None = None,
-    weights: Iterable[str | None] = (),
-) -> dict[str, Any]:
-    """What `open_file` needs to read these columns as a model knows them."""
-    columns = [each.column for each in filter(None, [*features, label])]
-    hints = {
-        "types": {each.name: each.type for each in columns},
-        "untrimmed": [each.name for each in columns if each.spellings and each.spellings.tells_spaces_apart],
-        "defaults": defaults,
-    }
-    return hints if label is None else {**hints, "label": label.name, "used": list(filter(None, weights))}
+def labelled_rows(scanned: Blocks, schema: Schema, router: Router, label: Feature) -> Blocks:
+    settled = scanned.map(functools.partial(_settle_labels, label, len(schema.features)))
+    return settled.map(functools.partial(labelled_blocks, schema)).map(
+        functools.partial(_encode, router, label)
+    )
 
 
-def weight_columns(options: Options, names: Sequence[str]) -> dict[str, str]:
-    """The fit's weight and frequency columns, by role, as far as a table with these names has them."""
-    return {
-        role: name
-        for role, name in options.role_columns.items()
-        if role in ("weight", "frequency") and name in names
-    }
-
-
-def labelled_rows(
-    engine: Engine, source: Any, router: Router, label: Feature, weights: Mapping[str, str]
-) -> Blocks:
-    require_columns([feature.name for feature in router.features], source.names, "which the model splits on")
-    require_columns([label.name], source.names, "the label")
-    columns = tuple(feature.column for feature in router.features)
-    schema = Schema(columns, label.column, role_columns(weights, source.names, source.type_of))
-    scanned = engine.scan(source, schema.columns).map(functools.partial(_settle_labels, label, len(columns)))
-    blocks = scanned.map(functools.partial(labelled_blocks, schema))
-    return blocks.map(functools.partial(_encode, router, label))
-
-
-def accumulator_rows(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[list[MetricAccumulator]]:
+def accumulate_metrics(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[list[MetricAccumulator]]:
     accumulator = MetricAccumulator(len(predictor.class_weights))
     for rows, unseen_labels, n_unlabelled in blocks:
         predictor.accumulate(rows, accumulator, unseen_labels)
@@ -92,8 +60,8 @@ def sum_by_node(
                 sums[root:].reshape(-1)[: len(counts)] += counts
                 continue
             for power in range(3):
-                timestamp = np.bincount(stops, weight * (rows.target - centre) ** power)
-                sums[root : root + len(timestamp), power] += timestamp
+                moment = np.bincount(stops, weight * (rows.target - centre) ** power)
+                sums[root : root + len(moment), power] += moment
     yield sums
 
 
@@ -111,12 +79,10 @@ def _settle_labels(label: Feature, index: int, scanned: Iterable[list[Cells]]) -
 
 def _encode(router: Router, label: Feature, blocks: Iterable[Block]) -> Iterator[Labelled]:
     for block in blocks:
-        target, unseen_labels = block.label, []
+        target = block.label
+        unseen_labels: list[Any] = []
         if isinstance(target, Categories):
-            classes = label.category_codes(target.values, target.indices) - 1
-            unknown = np.flatnonzero(classes == len(label.values))
-            unseen_labels = [to_python(target.values[index - 1].as_py(), label.type) for index in unknown]
-            classes[unknown] += np.arange(len(unknown))
+            classes, unseen_labels = label.classes_of(target.values, target.indices)
             target = classes.take(target.indices)
         yield Labelled(
             Rows(router.encode(block.features, block.n_rows), target, block.total_weight),

@@ -1,4 +1,4 @@
-"""Handing open nodes to the kernel: packing them into tasks, and sending each task its rows."""
+"""Local subtree training: open nodes are packed into tasks, and the kernel finishes them there."""
 
 from __future__ import annotations
 
@@ -9,47 +9,47 @@ from typing import Any
 
 import numpy as np
 
-from id3sql.backends.binned.backend import TrainingTable
+from id3sql.backends.binned.encoding import EncodedRows
 from id3sql.backends.binned.engine import Step
+from id3sql.backends.binned.routing import LevelRouter
+from id3sql.backends.binned.row_keys import group_rows
 from id3sql.backends.level import GrowerConfig, Level
-from id3sql.backends.memory import check_histograms, too_many_nodes
+from id3sql.backends.memory import too_many_nodes
 from id3sql.core.data.bin_mapper import Rows
-from id3sql.core.data.sampling import group_rows
 from id3sql.core.errors import source_changed
 from id3sql.core.model.nodes import Nodes, starts
 from id3sql.core.model.split_params import MANY_CLASSES
 from id3sql.kernel import builder as record
 from id3sql.kernel.grower import KEPT_SHARE, grow_subtrees, histogram_bytes
 
-# Places in the growing nodes, and what they grew into. None is yielded so that the caller can cancel.
+# Indices in the growing nodes, and what they grew into. None is yielded so that the caller can cancel.
 Grown = tuple[np.ndarray, Nodes] | None
 
 
-def row_budget_of(table: TrainingTable, config: GrowerConfig) -> int:
-    """How many rows, with their working arrays and the nodes they may become, fit a task's budget."""
+def row_budget(rows: EncodedRows, config: GrowerConfig) -> int:
+    """How many rows, with their working arrays and the nodes they may become, fit a task's memory."""
     params = config.params
-    stored = table.mapper.code_bytes + (2 if params.n_classes else 8) + 8 * (table.weighted or table.keyed)
-    row_bytes = stored + 36.0  # Each row's node, and its place in several orders.
-    row_bytes += KEPT_SHARE * table.mapper.code_bytes
+    row_bytes = (
+        rows.row_bytes * (1 + KEPT_SHARE) + 36
+    )  # With each row's node, and its index in several orders.
     if params.multiway or params.max_depth > 16:
         row_bytes += (100 + 16 * min(params.n_classes or 3, MANY_CLASSES)) / max(params.min_rows, 2)
     # With many classes the SQL step needs far more memory than the kernel, so it is no way to save any.
-    for_rows = table.task_memory - histogram_bytes(config.features, params)
+    for_rows = rows.task_memory - histogram_bytes(config.features, params)
     return int(
-        (max(for_rows, table.task_memory / 2) if params.n_classes > MANY_CLASSES else for_rows) / row_bytes
+        (max(for_rows, rows.task_memory / 2) if params.n_classes > MANY_CLASSES else for_rows) / row_bytes
     )
 
 
-def finish_by_kernel(table: TrainingTable, level: Level) -> list[tuple[np.ndarray, Nodes]]:
-    engine, capacity = table.engine, row_budget_of(table, level.config)
-    features, params = level.config.features, level.config.params
-    check_histograms(features, params, histogram_bytes(features, params), table.memory_limit)
+def grow_in_tasks(rows: EncodedRows, open_level: Level) -> list[tuple[np.ndarray, Nodes]]:
+    """One scan and one shuffle. If the whole table fits a task, each task gets it, with some of the trees."""
+    engine, level, capacity = rows.engine, LevelRouter(open_level), row_budget(rows, open_level.config)
     send: Step
-    if len(level.trees) > 1 and table.n_unweighted <= capacity:
+    if len(level.trees) > 1 and rows.n_rows <= capacity:
         n_tasks = min(engine.slots, len(level.trees))
         send, work = (
             functools.partial(_send_all, n_tasks),
-            functools.partial(_grow_trees, level, n_tasks, table.n_unweighted),
+            functools.partial(_grow_trees, level, n_tasks, rows.n_rows),
         )
     else:
         tasks = _pack(level.open.records[:, record.N_UNWEIGHTED], capacity, engine.slots)
@@ -58,7 +58,7 @@ def finish_by_kernel(table: TrainingTable, level: Level) -> list[tuple[np.ndarra
             functools.partial(_send_own, level, tasks),
             functools.partial(_grow_nodes, level, tasks),
         )
-    groups = engine.regroup(table.rows.map(send), n_tasks)
+    groups = engine.regroup(rows.blocks.map(send), n_tasks)
     grown = engine.collect(groups.map(work))
     engine.release(groups)
     return sorted((each for each in grown if each is not None), key=lambda each: each[0][0])
@@ -80,7 +80,9 @@ def _send_all(n_tasks: int, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]
     return ((task, rows) for rows in blocks for task in range(n_tasks))
 
 
-def _grow_trees(level: Level, n_tasks: int, n_unweighted: int, received: Iterable[Any]) -> Iterator[Grown]:
+def _grow_trees(
+    level: LevelRouter, n_tasks: int, n_unweighted: int, received: Iterable[Any]
+) -> Iterator[Grown]:
     """A task that has the whole table grows its share of the trees."""
     for task, arrays in _joined(received, lambda task: n_unweighted):
         table = Rows(*arrays)
@@ -89,7 +91,7 @@ def _grow_trees(level: Level, n_tasks: int, n_unweighted: int, received: Iterabl
             yield from _grow(level, Rows(table.codes, table.target, weights), kept, nodes)
 
 
-def _send_own(level: Level, tasks: np.ndarray, blocks: Iterable[Rows]) -> Iterator[tuple[int, tuple]]:
+def _send_own(level: LevelRouter, tasks: np.ndarray, blocks: Iterable[Rows]) -> Iterator[tuple[int, tuple]]:
     n_tasks = int(tasks.max()) + 1
     for block in blocks:
         for tree in level.trees:
@@ -100,7 +102,7 @@ def _send_own(level: Level, tasks: np.ndarray, blocks: Iterable[Rows]) -> Iterat
                     yield task, (*weighted.take(members if kept is None else kept[members]), nodes[members])
 
 
-def _grow_nodes(level: Level, tasks: np.ndarray, received: Iterable[Any]) -> Iterator[Grown]:
+def _grow_nodes(level: LevelRouter, tasks: np.ndarray, received: Iterable[Any]) -> Iterator[Grown]:
     """A task that has the rows of some nodes grows those."""
     sizes = np.bincount(tasks, level.open.records[:, record.N_UNWEIGHTED])
     for _, (*arrays, nodes) in _joined(received, lambda task: int(sizes[task])):
@@ -125,7 +127,7 @@ def _joined(received: Iterable[Any], most_rows: Callable[[int], int]) -> list[tu
     return [(task, [None if array is None else array[:filled] for array in whole])] if whole else []
 
 
-def _grow(level: Level, table: Rows, kept: np.ndarray | None, nodes: np.ndarray) -> Iterator[Grown]:
+def _grow(level: LevelRouter, table: Rows, kept: np.ndarray | None, nodes: np.ndarray) -> Iterator[Grown]:
     if len(nodes) == 0:
         return
     config = level.config

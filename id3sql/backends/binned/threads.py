@@ -3,42 +3,27 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import pickle
+import queue
 import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from id3sql.backends.binned.engine import Blocks, Build, Engine, run_steps
+from id3sql.backends.binned.engine import Blocks, Engine, run_steps
+from id3sql.backends.private_duckdb import PrivateDuckDb, n_threads
 from id3sql.core.data.columns import Column
 from id3sql.core.data.conversion import batch_cells
-from id3sql.core.errors import Id3SqlError
-from id3sql.core.machine import connect_duckdb, default_memory_limit
-from id3sql.core.sql.dialects import DUCKDB
-from id3sql.io.database.duckdb_source import run_on_duckdb
-from id3sql.io.sources import LocalSource
+from id3sql.core.sql.functions import DUCKDB_FUNCTIONS
 
-_LEAST_FOR_DUCKDB = 256 * 2**20
-
-
-class _Shared:
-    """An iterator that several threads draw from."""
-
-    def __init__(self, items: Iterable[Any]) -> None:
-        self.items = iter(items)
-        self.lock = threading.Lock()
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        with self.lock:
-            return next(self.items)
+_END = object()
 
 
 class _Store:
@@ -81,11 +66,13 @@ class _Store:
 
 
 class ThreadEngine(Engine):
-    """`Blocks.stored` is one iterable that all threads share, or a list with a store for each group."""
+    """`Blocks.stored` is one iterable, whose items go to any thread, or a list with a store for each group."""
 
-    def __init__(self, memory_limit: int | None = None) -> None:
+    functions = DUCKDB_FUNCTIONS
+
+    def __init__(self, memory_limit: int) -> None:
         super().__init__()
-        self.memory_limit = memory_limit or default_memory_limit()
+        self.memory_limit = memory_limit
         self.allowance = self.memory_limit // 3
         self.most_task_memory = self.memory_limit // (3 * self.slots)
         self.lock = threading.Lock()
@@ -93,14 +80,14 @@ class ThreadEngine(Engine):
 
     @property
     def slots(self) -> int:
-        return max(1, min(pa.cpu_count(), self.memory_limit // 2**27))
+        return n_threads(self.memory_limit)
 
     @functools.cached_property
     def spill_folder(self) -> str:
         return self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="id3sql-"))
 
-    def scan(self, source: LocalSource, columns: Sequence[Column]) -> Blocks:
-        batches = source.read(list(dict.fromkeys(column.name for column in columns)))
+    def scan(self, batches: Iterable[Any], columns: Sequence[Column]) -> Blocks:
+        """From Arrow batches, blocks that are each a list of cells, one for each column."""
         return Blocks(batches).map(lambda part: (batch_cells(batch, columns) for batch in part))
 
     def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
@@ -108,9 +95,10 @@ class ThreadEngine(Engine):
         self._run(blocks, lambda item: stores[isinstance(item, kind)].add(item))
         return Blocks(stores[0]), Blocks(stores[1])
 
-    def release(self, blocks: Blocks) -> None:
-        for store in blocks.stored if isinstance(blocks.stored, list) else [blocks.stored]:
-            store.clear()
+    def release(self, *blocks: Blocks) -> None:
+        for each in blocks:
+            for store in each.stored if isinstance(each.stored, list) else [each.stored]:
+                store.clear()
 
     def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
         stores = [_Store(self) for _ in range(n_groups)]
@@ -122,61 +110,58 @@ class ThreadEngine(Engine):
         self._run(blocks, items.append)
         return items
 
-    def query(self, batches: Blocks, schema: pa.Schema, build: Build, purpose: str) -> pa.Table:
-        import duckdb
-
-        sql = build(DUCKDB, "open_rows", 1).text
-        failures: list[BaseException] = []
-
-        def produce() -> Iterator[pa.RecordBatch]:
-            try:
-                yield from run_steps(batches.steps, batches.stored)
-            except BaseException as failure:  # DuckDB would pass on only its text.
-                failures.append(failure)
-
-        self._database.register("open_rows", _Stream(pa.RecordBatchReader.from_batches(schema, produce())))
-        with self.logged(sql, purpose):
-            try:
-                result = run_on_duckdb(self._database, sql)
-            except duckdb.OutOfMemoryException as error:
-                raise Id3SqlError("The counts of one level exceed memory_limit. Raise it.") from error
-        if failures:
-            raise failures[0]
+    def query(self, sql: str, batches: Blocks, schema: pa.Schema, n_tasks: int) -> pa.Table:
+        counts = self.keep(batches)
+        self._database.register(self.table_name, counts.stored, schema)
+        result = self._database.run(sql)
+        self.release(counts)
         return result
 
     @functools.cached_property
-    def _database(self) -> Any:
-        database = connect_duckdb(
-            threads=self.slots,
-            memory_limit=f"{max(self.memory_limit // 3, _LEAST_FOR_DUCKDB)}B",
-            temp_directory=self.spill_folder,
-            preserve_insertion_order=False,
-        )
-        return self.cleanup.enter_context(database)
+    def _database(self) -> PrivateDuckDb:
+        return self.cleanup.enter_context(PrivateDuckDb(self.memory_limit))
 
     def _run(self, blocks: Blocks, take: Callable[[Any], None]) -> None:
         def work(partition: Iterable[Any]) -> None:
-            for item in run_steps(blocks.steps, self._until_stopped(partition)):
-                take(item)
-                if self._stopping:
-                    return
-
-        def watched(partition: Iterable[Any]) -> None:
             try:
-                work(partition)
+                for item in self._until_stopped(run_steps(blocks.steps, self._until_stopped(partition))):
+                    take(item)
             except _Stopped:
                 pass
             except BaseException:
                 self._stopping = True
                 raise
 
+        waiting: queue.Queue[Any] = queue.Queue(1)
         grouped = isinstance(blocks.stored, list)
+        partitions = blocks.stored if grouped else [self._taken(waiting) for _ in range(self.slots)]
         with ThreadPoolExecutor(self.slots) as pool:
             try:
-                list(pool.map(watched, blocks.stored if grouped else [_Shared(blocks.stored)] * self.slots))
+                running = [pool.submit(work, partition) for partition in partitions]
+                if not grouped:  # This thread reads, since a database's connection may be bound to it.
+                    self._feed(waiting, itertools.chain(blocks.stored, [_END] * self.slots))
+                for each in running:
+                    each.result()
             except BaseException:
                 self._stopping = True
                 raise
+
+    def _feed(self, waiting: queue.Queue[Any], items: Iterable[Any]) -> None:
+        for item in items:
+            while not self._stopping:
+                with suppress(queue.Full):
+                    waiting.put(item, timeout=0.05)
+                    break
+            if self._stopping:
+                return
+
+    def _taken(self, waiting: queue.Queue[Any]) -> Iterator[Any]:
+        while not self._stopping:
+            with suppress(queue.Empty):
+                if (item := waiting.get(timeout=0.05)) is _END:
+                    return
+                yield item
+        raise _Stopped
 
     def _until_stopped(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
@@ -187,16 +172,3 @@ class ThreadEngine(Engine):
 
 class _Stopped(Exception):
     """Another thread has failed, or the user has interrupted."""
-
-
-class _Stream:
-    """Offers only Arrow's C stream, so that DuckDB does not import pyarrow.dataset and pandas."""
-
-    def __init__(self, reader: pa.RecordBatchReader) -> None:
-        self.reader = reader
-
-    def __arrow_c_schema__(self) -> Any:
-        return self.reader.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return self.reader.__arrow_c_stream__(requested_schema)

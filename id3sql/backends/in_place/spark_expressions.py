@@ -1,4 +1,4 @@
-"""Prediction and a node's rows on Spark as plain expressions, which need no Python workers."""
+"""Prediction, a node's rows and the melt on Spark as plain expressions, which need no Python workers."""
 
 from __future__ import annotations
 
@@ -10,14 +10,17 @@ from pyspark.sql import functions as F
 
 from id3sql.backends.binned.spark.prediction import labels_array
 from id3sql.core.data.bins import Feature
-from id3sql.core.data.columns import require_columns
+from id3sql.core.data.schema import Schema
 from id3sql.core.model.fitted import FittedModel, FittedTree
 from id3sql.core.model.outputs import Outputs
 from id3sql.core.sql.dialects import SPARK
+from id3sql.core.sql.functions import SPARK_FUNCTIONS
 from id3sql.io.spark.conversion import respelt
 from id3sql.io.spark.source import SparkSource
 from id3sql.queries.export import output_expressions
-from id3sql.queries.predicates import Columns, SqlColumn, path_predicates
+from id3sql.queries.predicates import Columns, SqlColumn, node_filters
+from id3sql.queries.profile import text_counts
+from id3sql.queries.table import TableSpec
 
 _TIME_TYPES = {"date": "DATE", "timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIMESTAMP_LTZ"}
 
@@ -33,12 +36,31 @@ def predict_by_case(model: FittedModel, source: SparkSource, outputs: Outputs) -
     return aliased.select("*", *named).drop(*aliases)
 
 
-def filter_on_spark(model: FittedTree, node: int, data: Any) -> Any:
-    source = SparkSource(data)
-    tested = [model.features[index] for index in dict.fromkeys(model.nodes.feature[model.path(node)[:-1]])]
-    require_columns([feature.name for feature in tested], source.names, "which the path to the node tests")
+def filter_on_spark(model: FittedTree, node: int, source: SparkSource) -> Any:
+    tested = model.features_above(node)
     aliased, aliases, columns = _aliased(source, tested)
-    return aliased.where(" AND ".join(path_predicates(model, node, columns)) or "TRUE").drop(*aliases)
+    return aliased.where(node_filters(model, [node], columns)[0]).drop(*aliases)
+
+
+def melt_counts_on_spark(source: SparkSource, schema: Schema) -> Any:
+    """Built without a view, so that the result stays valid however late it is used."""
+    names = [f"c{index}" for index in range(len(schema.columns))]
+    frame = source.numbered().selectExpr(*map(source.plain, schema.columns)).toDF(*names)
+    columns = {
+        name: SqlColumn(SPARK, name, each.type) for name, each in zip(names, schema.columns, strict=True)
+    }
+    table = TableSpec(SPARK_FUNCTIONS, "", columns, label=names[-1])
+    melt, labelled = text_counts(table, names[:-1])
+    rows = frame.where(table.is_labelled).selectExpr(*labelled.items)
+    counts = (
+        rows.selectExpr("label", f"{melt.spark_generator()} AS (priority, value)")
+        .groupBy("label", "priority", "value")
+        .count()
+    )
+    feature = F.get(F.array(*(F.lit(column.name) for column in schema.features)), F.col("priority"))
+    return counts.orderBy("priority", "value", "label").select(
+        "label", feature.alias("feature"), "value", "count"
+    )
 
 
 def _aliased(source: SparkSource, features: Sequence[Feature]) -> tuple[Any, list[str], Columns]:

@@ -16,7 +16,7 @@ from id3sql.core.data.hashing import hash_codes
 from id3sql.core.data.ordered_levels import in_order
 from id3sql.core.data.profile import ColumnProfile, Profile
 from id3sql.core.data.schema import Block, Schema
-from id3sql.core.data.thresholds import edge_values, equal_frequency_cuts
+from id3sql.core.data.thresholds import edge_values
 from id3sql.core.errors import Id3SqlError, source_changed
 from id3sql.core.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_TEXT_MB
 from id3sql.core.options import DEFAULT_HOLDOUT, Options
@@ -61,8 +61,10 @@ def join_rows(parts: list[Rows]) -> Rows:
     return Rows(*joined)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BinMapper:
+    """The features and classes of a table, and the way from its values to their codes."""
+
     features: list[Feature]
     label: Feature
     indices: list[int]  # Of the features among the columns that were read.
@@ -111,7 +113,7 @@ class BinMapper:
 
     def _weight(self, block: Block) -> np.ndarray | None:
         if block.weight is not None:
-            steps = np.maximum(np.round(block.weight * self.weight_scale / WEIGHT_STEP), 1)
+            steps = np.maximum(np.floor(block.weight * self.weight_scale / WEIGHT_STEP + 0.5), 1)
             block = block._replace(weight=steps * WEIGHT_STEP)
         return block.total_weight
 
@@ -119,14 +121,9 @@ class BinMapper:
 def plan_mapper(
     source: Any, schema: Schema, profile: Profile, options: Options, left_out: dict[str, str]
 ) -> BinMapper:
-    if profile.n_rows == 0:
-        needs = [f"a value of {schema.label.name!r}"] if profile.n_unlabelled else []
-        needs += [f"a {role} above 0" for role in ("weight", "frequency") if role in schema.roles]
-        reason = f" with {' and '.join(needs)}" if needs else ""
-        raise Id3SqlError(f"The table has no rows{reason} to learn from.")
     indices = [index for index, column in enumerate(schema.features) if column.name not in left_out]
     features = [
-        _feature(schema.features[index], profile.columns[index], profile.n_rows, options.max_bins)
+        _feature(schema.features[index], profile.columns[index], profile, options.max_bins)
         for index in indices
     ]
     features = [
@@ -157,10 +154,10 @@ def plan_mapper(
     )
 
 
-def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) -> Feature:
-    has_missing = seen.n_present < n_rows
+def _feature(column: Column, seen: ColumnProfile, profile: Profile, max_bins: int) -> Feature:
+    has_missing = seen.n_present < profile.n_rows
     if column.categorical:
-        categories = seen.distinct.values()
+        categories = seen.categories()
         if categories is None:
             raise Id3SqlError(
                 f"Column {column.name!r} has over {MAX_CATEGORIES:,} categories or {MAX_TEXT_MB} MB of them, "
@@ -168,11 +165,10 @@ def _feature(column: Column, seen: ColumnProfile, n_rows: int, max_bins: int) ->
                 "Group its values, or leave it out with exclude."
             )
         return Feature(column.name, column.type, _sorted(categories), has_missing=has_missing)
-    values, counts = seen.sample.settle()
-    edges, is_sample = edge_values(values, column.type, seen.largest), not seen.sample.is_complete
-    exact = len(edges) <= max_bins and not is_sample
+    edges = edge_values(seen.values, column.type, seen.largest)
+    exact = len(edges) <= max_bins and seen.is_complete
     if not exact:
-        edges = equal_frequency_cuts(edges, counts[:, 0], max_bins, column.type, is_sample)
+        edges = profile.find_cuts(edges, seen.counts, max_bins, column.type, not seen.is_complete)
     return Feature(column.name, column.type, edges=edges, exact=exact, has_missing=has_missing)
 
 
@@ -180,7 +176,7 @@ def _period_ends(profile: Profile, options: Options) -> np.ndarray:
     """Rows of one time stay in one period, so the periods are only as near their shares as ties allow."""
     if options.time is None:
         return np.empty(0)
-    times, counts = profile.times.settle()
+    times, counts = profile.time.values, profile.time.counts
     if options.cv is not None:
         shares = np.arange(1, options.cv + 1) / (options.cv + 1)
     else:
@@ -203,7 +199,7 @@ def _period_ends(profile: Profile, options: Options) -> np.ndarray:
 def _label(column: Column, profile: Profile, options: Options) -> Feature:
     if not column.categorical:
         return Feature(column.name, column.type, edges=np.empty(0))
-    classes = profile.classes.values()
+    classes = profile.label.categories()
     count = f"over {MAX_CATEGORIES:,}" if classes is None else f"{len(classes):,}"
     numeric = column.type in NUMBER_TYPES
     if classes is None or len(classes) > MAX_CLASSES:

@@ -144,6 +144,13 @@ class Feature:
         """See `Spellings.with_gaps_settled`. Other types are left as they are."""
         return self.column.spellings.with_gaps_settled(cells) if self.column.spellings else cells
 
+    def classes_of(self, values: pa.Array, rows: np.ndarray | None = None) -> tuple[np.ndarray, list[Any]]:
+        """Of a label: `category_codes` less 1, with those that are no class numbered on; and their values."""
+        classes = self.category_codes(values, rows) - 1
+        unknown = np.flatnonzero(classes == len(self.values))
+        classes[unknown] += np.arange(len(unknown))
+        return classes, [to_python(values[index - 1].as_py(), self.type) for index in unknown]
+
     def category_codes(self, values: pa.Array, rows: np.ndarray | None = None) -> np.ndarray:
         """The code of a missing cell, then of each of `values`. For `rows`, see `Spellings.indices_of`."""
         assert self.categories is not None

@@ -32,7 +32,7 @@ def find_identifiers(
     for column, seen in zip(schema.features, profile.columns, strict=True):
         if column.name in kept or seen.n_present == 0:
             continue
-        is_named = _ROW_NUMBER_NAME.search(column.name.strip()) is not None
+        is_named = _is_named(column)
         # A row is one row whatever its weight, and however often a join or a small frequency repeats it.
         n_rows = seen.frequency_present / copies
         if is_named or seen.frequency_present <= USUAL_COPIES * seen.n_present:
@@ -51,11 +51,22 @@ def find_identifiers(
     return {} if is_table_of_counts else found
 
 
+def may_number_rows(schema: Schema, column: Column, sampled: ColumnProfile) -> bool:
+    """Whether a number could be an identifier, to judge by a sample of its values."""
+    is_suspect = _is_named(column) or column.name == schema.first_column
+    return is_suspect and bool(np.all(sampled.values == np.floor(sampled.values)))
+
+
+def _is_named(column: Column) -> bool:
+    return _ROW_NUMBER_NAME.search(column.name.strip()) is not None
+
+
 def _text_reason(seen: ColumnProfile, n_rows: float) -> str:
-    values = seen.distinct.values()
-    if values is None:
+    if seen.n_distinct > MAX_CATEGORIES:
         return f"an identifier or free text: over {MAX_CATEGORIES:,} values, or {MAX_TEXT_MB} MB of them"
-    return "an identifier: nearly all values differ" if len(values) >= max(11, _NEARLY_ALL * n_rows) else ""
+    return (
+        "an identifier: nearly all values differ" if seen.n_distinct >= max(11, _NEARLY_ALL * n_rows) else ""
+    )
 
 
 def _named_number_reason(column: Column, seen: ColumnProfile, n_rows: float) -> str:
@@ -81,11 +92,7 @@ def _counts_rows(column: Column, seen: ColumnProfile, n_rows: float) -> bool:
 
 def _numbers(column: Column, seen: ColumnProfile) -> tuple[np.ndarray, float]:
     """Some of the column's distinct values, and how many it has."""
-    if column.categorical:
-        listed = seen.distinct.values()
-        return (np.empty(0), math.inf) if listed is None else (to_numpy(listed), len(listed))
-    values, counts = seen.sample.settle()
-    if seen.sample.is_complete:
-        return values, len(values)
-    # The mean count gives the closer estimate, unless the sample lacks a frequent value.
-    return values, min(seen.frequency_present / counts.mean(), 1.05 * seen.sample.n_distinct)
+    if not column.categorical:
+        return seen.values, seen.n_distinct
+    listed = seen.categories()
+    return np.empty(0) if listed is None else to_numpy(listed), seen.n_distinct

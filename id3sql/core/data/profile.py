@@ -1,189 +1,51 @@
-"""What one pass learns about a table. Profiles merge to the same result in any order."""
+"""What a backend learns about a table before any split. Bins, classes and identifiers follow from it."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from id3sql.core.data.columns import Categories, Cells, is_missing, select_rows, to_arrow
-from id3sql.core.data.hashing import hash_cells
-from id3sql.core.data.schema import Block, Schema
-from id3sql.core.data.value_sample import ValueSample
-from id3sql.core.limits import MAX_CATEGORIES, MAX_TEXT_MB
+from id3sql.core.data.thresholds import equal_frequency_cuts
 
 _SAMPLED_VALUES_A_BIN = 100
 _SAMPLED_VALUES_IN_ALL = 2_700_000  # Every partition sends its samples, so a wide table's are smaller.
-_LEAST_SAMPLED_VALUES = 10_000
-_SAMPLED_ROWS = 4096
-_SCREENING_COLUMNS, _MOST_HASHED_COLUMNS = 4, 24
-_NO_CELLS = np.empty(0)
+LEAST_SAMPLED_VALUES = 10_000
 
 
-class Distinct:
-    """The distinct values of a column, until there are more than `most`, or they are too long to hold."""
-
-    def __init__(self, most: int) -> None:
-        self.most = most
-        self.overflowed = False
-        self.parts: list[pa.Array] = []
-
-    def add(self, values: pa.Array) -> None:
-        if not self.overflowed:
-            self.parts.append(values)
-            # Merging only when the new parts outweigh the old keeps the work linear.
-            is_due = sum(map(len, self.parts)) >= min(2 * len(self.parts[0]), 2 * self.most)
-            if is_due or sum(part.nbytes for part in self.parts) > 2 * MAX_TEXT_MB * 2**20:
-                self.values()
-
-    def add_categories(self, cells: Categories) -> None:
-        few = self.parts and len(self.parts[0]) < 1000
-        if self.overflowed or (few and pc.all(pc.is_in(cells.values, value_set=self.parts[0])).as_py()):
-            return
-        used = np.flatnonzero(np.bincount(cells.indices, minlength=1)[1:])
-        self.add(cells.values.take(to_arrow(used)))
-
-    def merge(self, other: Distinct) -> None:
-        self.overflowed |= other.overflowed
-        for part in other.parts:
-            self.add(part)
-
-    def values(self) -> pa.Array | None:
-        """None if there are too many."""
-        if not self.overflowed:
-            self.parts = [pc.unique(pa.chunked_array(self.parts))]
-            self.overflowed = len(self.parts[0]) > self.most or self.parts[0].nbytes > MAX_TEXT_MB * 2**20
-        if self.overflowed:
-            self.parts = []
-            return None
-        return self.parts[0]
+def sample_size(n_features: int, max_bins: int) -> int:
+    """How many of a number's distinct values its cuts are chosen from."""
+    size = min(_SAMPLED_VALUES_A_BIN * max_bins, _SAMPLED_VALUES_IN_ALL // n_features)
+    return max(size, max_bins, LEAST_SAMPLED_VALUES)
 
 
-@dataclass
+@dataclass(frozen=True)
 class ColumnProfile:
-    """`n_present` counts the table's rows, and `frequency_present` the rows that those stand for."""
-
-    distinct: Distinct  # Of categories.
-    sample: ValueSample  # Of numbers.
-    n_present: int = 0
-    frequency_present: float = 0.0
-    largest: float = 0.0
-
-    def add(self, cells: Cells, block: Block) -> None:
-        missing = is_missing(cells)
-        n_present = block.n_rows - int(np.count_nonzero(missing))
-        frequency = None if block.frequency is None else block.frequency[~missing, None]
-        self.n_present += n_present
-        self.frequency_present += n_present if frequency is None else frequency.sum()
-        if isinstance(cells, Categories):
-            self.distinct.add_categories(cells)
-            return
-        present = cells if n_present == block.n_rows else cells[~missing]
-        if cells.dtype.kind == "i":
-            self.largest = max(self.largest, float(np.abs(present).max(initial=0)))
-        else:
-            present = present + 0.0  # This turns -0.0 into 0.0.
-        self.sample.add(present, frequency)
-
-    def merge(self, other: ColumnProfile) -> None:
-        self.distinct.merge(other.distinct)
-        self.sample.merge(other.sample)
-        self.n_present += other.n_present
-        self.frequency_present += other.frequency_present
-        self.largest = max(self.largest, other.largest)
+    n_present: int = 0  # The table's rows that have a value.
+    frequency_present: float = 0.0  # The rows that those stand for.
+    n_distinct: float = 0.0  # An estimate unless `is_complete`. Of categories beyond the limits, infinite.
+    # Of categories; None beyond the limits. It is a function, so that an identifier's are never fetched.
+    categories: Callable[[], pa.Array | None] = lambda: None
+    # Of numbers: the distinct values, ascending, or a sample of them; and the rows that have each.
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    counts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    is_complete: bool = True
+    largest: float = 0.0  # The largest magnitude of an integer.
 
 
+@dataclass(frozen=True)
 class Profile:
-    def __init__(self, schema: Schema, max_bins: int) -> None:
-        size = min(_SAMPLED_VALUES_A_BIN * max_bins, _SAMPLED_VALUES_IN_ALL // len(schema.features))
-        size = max(size, max_bins, _LEAST_SAMPLED_VALUES)
-        self.columns = [ColumnProfile(Distinct(MAX_CATEGORIES), ValueSample(size)) for _ in schema.features]
-        self.classes = Distinct(MAX_CATEGORIES)
-        self.times = ValueSample(_LEAST_SAMPLED_VALUES)
-        # If these columns together tell the rows apart, no pass need look for repeated rows.
-        # A column of floats nearly always shows that by itself.
-        has_floats = any(each.type == "float" and not each.categorical for each in schema.features)
-        categories = [index for index, each in enumerate(schema.features) if each.categorical]
-        self.hashed = [] if has_floats else categories[:_MOST_HASHED_COLUMNS]
-        self.row_hashes = ValueSample(_SAMPLED_ROWS)
-        self.n_rows = self.n_unlabelled = 0
-        self.frequency = 0.0
-        self.weight = 0.0  # Each row's weight times its frequency.
-        self.weight_norm = 0.0  # The root of the sum of squares, which itself could underflow.
-        self.target_sum = 0.0
+    """Of the rows that have a label and weigh more than 0."""
 
-    @property
-    def samples(self) -> list[ValueSample]:
-        return [*(column.sample for column in self.columns), self.times, self.row_hashes]
-
-    def add(self, block: Block) -> None:
-        self.n_unlabelled += block.n_unlabelled
-        if block.n_rows == 0:
-            return
-        frequency = np.ones(block.n_rows) if block.frequency is None else block.frequency
-        weight = frequency if block.weight is None else block.weight * frequency
-        self.n_rows += block.n_rows
-        self.frequency += frequency.sum()
-        self.weight += weight.sum()
-        if block.weight is not None:
-            top = block.weight.max()
-            norm = top * np.sqrt((frequency * np.square(block.weight / top)).sum())
-            self.weight_norm = np.hypot(self.weight_norm, norm)
-        for column, cells in zip(self.columns, block.features, strict=True):
-            column.add(cells, block)
-        if isinstance(block.label, Categories):
-            self.classes.add_categories(block.label)
-        else:
-            self.target_sum += (weight * block.label).sum()
-        if block.time is not None:
-            self.times.add(block.time, frequency[:, None])
-        if self.hashed and not any(self.columns[index].distinct.overflowed for index in self.hashed):
-            self._hash_rows(block)
-
-    def _hash_rows(self, block: Block) -> None:
-        first, rest = self.hashed[:_SCREENING_COLUMNS], self.hashed[_SCREENING_COLUMNS:]
-        hashes = np.zeros(block.n_rows, np.uint64)
-        for index in first:
-            hashes += hash_cells(block.features[index], index)
-        # Copies agree in the first columns too, so an eighth of those hashes is a fair sample for the rest.
-        rows = np.flatnonzero(hashes <= np.uint64(2**61 if rest else 2**64 - 1))
-        hashes = hashes.take(rows)
-        for index in rest:
-            hashes += hash_cells(select_rows(block.features[index], rows), index)
-        self.row_hashes.add(
-            hashes.view(np.int64), None if block.frequency is None else block.frequency[rows, None]
-        )
-
-    def merge(self, other: Profile) -> Profile:
-        for name in ("n_rows", "n_unlabelled", "frequency", "weight", "target_sum"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.weight_norm = np.hypot(self.weight_norm, other.weight_norm)
-        for mine, theirs in zip(self.columns, other.columns, strict=True):
-            mine.merge(theirs)
-        self.classes.merge(other.classes)
-        self.times.merge(other.times)
-        self.row_hashes.merge(other.row_hashes)
-        return self
-
-
-def profile_blocks(schema: Schema, max_bins: int, blocks: Iterable[Block]) -> Iterator[Block | Profile]:
-    """The blocks, and then their profile."""
-    profile = Profile(schema, max_bins)
-    for block in blocks:
-        profile.add(block)
-        # A column that has passed the limits will be left out, so its cells need not be kept.
-        pairs = zip(profile.columns, block.features, strict=True)
-        yield block._replace(
-            features=[_NO_CELLS if seen.distinct.overflowed else cells for seen, cells in pairs]
-        )
-    for sample in profile.samples:  # Settled, they are smaller to send.
-        sample.settle()
-    yield profile
-
-
-def merge_profiles(profiles: Iterable[Profile]) -> Profile:
-    return functools.reduce(Profile.merge, profiles)
+    n_rows: int
+    n_unlabelled: int
+    frequency: float = 0.0
+    weight: float = 0.0  # The sum of each row's weight times its frequency.
+    weight_norm: float = 0.0  # The root of the sum of squares, which itself could underflow.
+    target_sum: float = 0.0
+    columns: Sequence[ColumnProfile] = ()
+    label: ColumnProfile = ColumnProfile()
+    time: ColumnProfile = ColumnProfile()
+    find_cuts: Callable[..., np.ndarray] = equal_frequency_cuts

@@ -10,15 +10,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import xxhash
 
-from id3sql.core.data.bin_mapper import BinMapper, Rows, join_rows
-from id3sql.core.data.columns import block_rows
-from id3sql.core.data.hashing import hash_codes, scramble
+from id3sql.core.data.bin_mapper import BinMapper, Rows
+from id3sql.core.data.hashing import scramble
 from id3sql.core.data.repeats import Repeats
 
 # A table of counts is drawn row by row up to this many rows, and in equal lots beyond.
@@ -34,7 +33,7 @@ class Fold:
     stop: float
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
-        draws = _fold_draws(keys, self.salt)
+        draws = fold_draws(keys, self.salt)
         return (draws >= np.uint64(self.start * 2**32)) & (draws < np.uint64(self.stop * 2**32))
 
 
@@ -43,14 +42,14 @@ def salt_for(purpose: str, *numbers: int) -> int:
     return xxhash.xxh64_intdigest(repr((purpose, *numbers)).encode()) >> 2
 
 
-def folds(bounds: Sequence[float], salt: int, group_keys: np.ndarray | None) -> list[Fold]:
+def folds(bounds: Sequence[float], salt: int, group_draws: np.ndarray | None) -> list[Fold]:
     """A fold between each two of the ascending `bounds`, which are shares from 0.
 
-    Given the keys of all groups, each fold gets its share of them, which a few groups would not get by luck.
+    Given what all groups draw, each fold gets its share of them, which a few groups would not get by luck.
     """
-    if group_keys is not None:
-        draws = np.append(np.sort(_fold_draws(group_keys, salt)) / 2**32, 1.0)
-        n_groups = len(group_keys)
+    if group_draws is not None:
+        draws = np.append(np.sort(group_draws), 1.0)
+        n_groups = len(group_draws)
         before = [min(max(round(bound * n_groups), 1), n_groups - (bound < 1)) for bound in bounds[1:]]
         bounds = [0.0, *draws[before].tolist()]
     return [Fold(salt, start, stop) for start, stop in itertools.pairwise(bounds)]
@@ -60,7 +59,7 @@ def even_bounds(n_folds: int) -> list[float]:
     return [fold / n_folds for fold in range(n_folds + 1)]
 
 
-def _fold_draws(keys: np.ndarray, salt: int) -> np.ndarray:
+def fold_draws(keys: np.ndarray, salt: int) -> np.ndarray:
     return scramble(keys, salt) >> np.uint64(32)
 
 
@@ -138,78 +137,7 @@ def _poisson_table() -> np.ndarray:
     return np.searchsorted(cumulative, (np.arange(2**16) + 0.5) / 2**16).astype(np.uint8)
 
 
-def lot_size(mapper: BinMapper, repeats: Repeats) -> float:
+def lot_size(mapper: BinMapper, repeats: Repeats) -> int:
     """How many copies of a row are drawn together."""
     n_observations = mapper.total_weight / repeats.divisor
-    return float(repeats.divisor * math.ceil(n_observations / max(mapper.n_rows, _MOST_COPIES)))
-
-
-def count_copies(mapper: BinMapper, n_groups: int, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
-    """Each block's distinct rows, grouped so that identical rows meet. Their `weight` is that of one copy."""
-    for rows in blocks:
-        copies = np.ones(rows.size) if rows.copies is None else rows.copies
-        weight = None if mapper.weight_scale is None or rows.weight is None else rows.weight / copies
-        distinct, identities = _distinct(rows._replace(weight=weight, copies=copies))
-        groups = (identities % np.uint64(n_groups)).astype(np.uint16)
-        for group, members in enumerate(group_rows(groups, n_groups)):
-            if len(members):
-                yield group, distinct.take(members)
-
-
-def number_copies(lot: float, together_up_to: float, groups: Iterable[tuple[int, Rows]]) -> Iterator[Rows]:
-    """From one group of `count_copies`, a row for each lot of copies, with its key."""
-    parts = [part for _, part in groups]
-    if not parts:
-        return
-    rows, identities = _distinct(join_rows(parts))
-    del parts
-    assert rows.copies is not None
-    is_one_lot = rows.copies <= together_up_to
-    lots = np.where(is_one_lot, rows.copies, lot)
-    ends = np.cumsum(np.ceil(rows.copies / lots).astype(np.int64))
-    firsts = np.concatenate([[0], ends[:-1]])
-    size = block_rows(rows.codes.shape[1])
-    for start in range(0, ends[-1], size):
-        stop = min(start + size, ends[-1])
-        low, high = np.searchsorted(ends, [start, stop - 1], side="right") + [0, 1]
-        source = np.repeat(
-            np.arange(low, high), np.minimum(ends[low:high], stop) - np.maximum(firsts[low:high], start)
-        )
-        number = np.arange(start, stop) - firsts[source]
-        block = rows._replace(copies=None).take(source)
-        key = identities.take(source) + scramble(number)
-        if block.key is not None:  # That of its group.
-            key = block.key
-        elif together_up_to:
-            key = np.where(is_one_lot[source], hash_codes(block.codes), key)
-        elif lot == 1:
-            yield block._replace(key=key)
-            continue
-        copies = np.minimum(rows.copies[source] - number * lots[source], lots[source])
-        yield block._replace(
-            weight=copies if block.weight is None else block.weight * copies, key=key, copies=copies
-        )
-
-
-def group_rows(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
-    """The row numbers of each group, ascending."""
-    if n_groups <= 4:  # Then a pass for each is quicker than a sort.
-        return [np.flatnonzero(groups == group) for group in range(n_groups)]
-    order = np.argsort(groups.astype(np.min_scalar_type(n_groups)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(groups, minlength=n_groups))[:-1])
-
-
-def _distinct(rows: Rows) -> tuple[Rows, np.ndarray]:
-    """One of each set of identical rows, with the copies of them all; and a hash that tells them apart."""
-    assert rows.copies is not None
-    label = rows.target.astype(np.float64).view(np.uint64)
-    if rows.weight is not None:  # A weight of 1 leaves the hash as it is.
-        label = label ^ scramble(rows.weight) ^ scramble(np.ones(1))
-    hashes = hash_codes(rows.codes, label, *(each for each in (rows.period, rows.key) if each is not None))
-    ordered = np.sort(hashes)  # Several times faster than argsort, and often enough.
-    firsts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-    if len(firsts) == rows.size:
-        return rows, hashes
-    order = np.argsort(hashes)
-    distinct = rows.take(order[firsts])._replace(copies=np.add.reduceat(rows.copies[order], firsts))
-    return distinct, ordered[firsts]
+    return repeats.divisor * math.ceil(n_observations / max(mapper.n_rows, _MOST_COPIES))

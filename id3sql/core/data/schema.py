@@ -121,30 +121,38 @@ def labelled_blocks(schema: Schema, scanned: Iterable[list[Cells]]) -> Iterator[
             kept &= roles[role] > 0
         if isinstance(label, np.ndarray):
             label = as_floats(label)
-            if np.abs(label[kept]).max(initial=0) > MAX_TARGET:
-                raise Id3SqlError(
-                    f"The label {schema.label.name!r} has an infinite value, or one beyond {MAX_TARGET:g}. "
-                    "Remove those rows or rescale the column."
-                )
+            check_target(schema.label.name, np.abs(label[kept]).max(initial=0))
         if not kept.all():
             features, label = [select_rows(cells, kept) for cells in features], select_rows(label, kept)
             roles = {role: values[kept] for role, values in roles.items()}
         if "time" in roles and is_missing(roles["time"]).any():
-            raise Id3SqlError(
-                f"The time column {schema.roles['time'].name!r} has a missing value, so its row is neither "
-                "early nor late. Fill in or remove such rows."
-            )
+            raise missing_time(schema.roles["time"].name)
         yield Block(features, label, int(np.count_nonzero(kept)), int(np.count_nonzero(unlabelled)), **roles)
+
+
+def check_target(name: str, largest: float) -> None:
+    if largest > MAX_TARGET:
+        raise Id3SqlError(
+            f"The label {name!r} has an infinite value, or one beyond {MAX_TARGET:g}. "
+            "Remove those rows or rescale the column."
+        )
+
+
+def missing_time(name: str) -> Id3SqlError:
+    return Id3SqlError(
+        f"The time column {name!r} has a missing value, so its row is neither early nor late. "
+        "Fill in or remove such rows."
+    )
 
 
 def _role_values(role: str, name: str, cells: Cells) -> np.ndarray:
     if role == "group":
         return hash_cells(cells) * ~is_missing(cells)
     assert isinstance(cells, np.ndarray)
-    return cells + 0 if role == "time" else _checked_weights(role, name, as_floats(cells).astype(np.float64))
+    return cells + 0 if role == "time" else checked_weights(role, name, as_floats(cells).astype(np.float64))
 
 
-def _checked_weights(role: str, name: str, weights: np.ndarray) -> np.ndarray:
+def checked_weights(role: str, name: str, weights: np.ndarray) -> np.ndarray:
     faulty = weights[~(np.isfinite(weights) & (weights >= 0))]
     if len(faulty):
         fault = "a missing value" if np.isnan(faulty[0]) else f"the value {faulty[0]:g}"

@@ -50,9 +50,11 @@ class FittedModel:
     nodes_by_tree: list[Nodes]
     options: Options
     summary: Summary
-    queries: list[Query] = field(default_factory=list)
+    queries: list[Query] = field(default_factory=list)  # The statements that split nodes.
     held_out: Scores | None = None  # From cv or holdout; for a forest, out of the bag.
     file_defaults: FileDefaults = NO_DEFAULTS
+    # Those that profiled, checked or evaluated in place. They are not saved.
+    supporting_queries: list[Query] = field(default_factory=list)
 
     @functools.cached_property
     def classes(self) -> tuple[Any, ...]:
@@ -68,6 +70,11 @@ class FittedModel:
         """Those that a split tests."""
         used = np.unique(np.concatenate([tree.feature for tree in self.nodes_by_tree]))
         return [self.features[index] for index in used[used != LEAF]]
+
+    @property
+    def shareable_queries(self) -> list[Query]:
+        """For a file or a report, which hold no values of the columns that no split uses."""
+        return [query for query in self.queries if query.lists_values_of <= self.column_types.keys()]
 
     @property
     def column_types(self) -> dict[str, str]:
@@ -126,6 +133,10 @@ class FittedTree(FittedModel):
         while path[-1]:
             path.append(int(self.parents[path[-1]]))
         return path[::-1]
+
+    def features_above(self, node: int) -> list[Feature]:
+        """Those that the path to a node tests."""
+        return [self.features[index] for index in dict.fromkeys(self.nodes.feature[self.path(node)[:-1]])]
 
     def conditions(self, node: int) -> list[Condition]:
         """The tests from the root down to a node."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +72,10 @@ class MetricAccumulator:
                 keys[rows_own, target[rows_own] - self.ranked.start], weight[rows_own, None]
             )
             self._add_ranks(distinct, np.column_stack([np.zeros(len(totals)), totals]))
+
+    def add_sums(self, sums: np.ndarray, centre: float, n_rows: int) -> None:
+        """For regression, the first rows: their `sums` as this holds them, about `centre`."""
+        self.sums, self.centre, self.n_rows = sums, centre, n_rows
 
     def merge(self, other: MetricAccumulator) -> MetricAccumulator:
         self.confusion += other.confusion
@@ -160,10 +163,10 @@ class MetricAccumulator:
         return np.split(weights[order], np.flatnonzero(np.diff(keys[order] >> 32)) + 1)
 
 
-def merge_accumulators(partitions: Iterable[list[MetricAccumulator]]) -> list[MetricAccumulator]:
-    return functools.reduce(
-        lambda first, second: list(map(MetricAccumulator.merge, first, second)), partitions
-    )
+def merge_accumulators(
+    first: list[MetricAccumulator], second: list[MetricAccumulator]
+) -> list[MetricAccumulator]:
+    return list(map(MetricAccumulator.merge, first, second))
 
 
 def _area_under_curve(weights: np.ndarray) -> float | None:

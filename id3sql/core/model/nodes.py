@@ -81,18 +81,20 @@ class Nodes:
         """The share of each class among a node's training rows."""
         return self.stats / self.rows[:, None]
 
-    def parent_split(self, node: int) -> tuple[int, float]:
-        """Of a single tree: the feature that a node's parent splits on, and its signal share."""
-        parent = self.parents()[node]
-        if node == 0 or self.split_facts.shape[1] == 0:
-            return 0, 0.0
-        return int(self.feature[parent]), float(self.split_facts[parent, SIGNAL_SHARE])
+    def parent_splits(self, nodes: Sequence[int]) -> list[tuple[int, float]]:
+        """Of a single tree: the feature that each node's parent splits on, and its signal share."""
+        if nodes[0] == 0 or self.split_facts.shape[1] == 0:
+            return [(0, 0.0)] * len(nodes)
+        parents = self.parents()[list(nodes)]
+        return list(
+            zip(self.feature[parents].tolist(), self.split_facts[parents, SIGNAL_SHARE].tolist(), strict=True)
+        )
 
     def without_split_facts(self) -> Nodes:
         return replace(self, split_facts=np.empty((len(self), 0)))
 
     def sizes(self, class_weights: np.ndarray) -> np.ndarray:
-        """The rows, steered by the class weights."""
+        """The rows, times their class weights."""
         return self.rows if self.regression else (self.stats * class_weights).sum(axis=1)
 
     def gain_shares(self, class_weights: np.ndarray) -> np.ndarray:
@@ -173,6 +175,15 @@ class Nodes:
             joined.feature[offset : offset + len(leaves)] = LEAF
             joined.n_children[offset : offset + len(leaves)] = 0
         return joined
+
+
+def single_leaf(counts: np.ndarray) -> Nodes:
+    """A tree without splits, for rows with these class counts."""
+    zero, none = np.zeros(1, np.int32), np.full(1, LEAF, np.int32)
+    splits = (none, zero, zero, zero.astype(np.int64), none.astype(np.int8), np.zeros(1))
+    return Nodes(
+        *splits, counts[None], np.zeros((1, 2)), zero.astype(bool), zero, zero, zero[:0], False, False
+    )
 
 
 def smoothed_rates(counts: np.ndarray, prior_counts: np.ndarray | None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The settings of the split rule, and those parts of it that the SQL step and the kernel can share."""
+"""The settings of the split rule, and those parts of it that SQL and the kernel can share."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ ENTROPY, GINI, VARIANCE = range(3)
 TIE = 1e-9  # Scores this close, relative to the node's impurity, are equal.
 FEW_VALUES = 8  # Up to this many values, CART tries every pair of sets when there are many classes.
 MEAN_STEPS = 1e9  # Category means are ordered in this many steps to the standard deviation.
-# The SQL step has columns for each class, and beyond this many it takes longer to plan than to run.
+# A statement has columns for each class, and beyond this many it takes longer to plan than to run.
 MANY_CLASSES = 32
 UNLIMITED = 2**31 - 1
 # A column's gain is charged for chance from the first number of categories on, and in full from the second.
@@ -39,7 +39,9 @@ class SplitParams(NamedTuple):
     min_unweighted: int = 0  # For regression: the fewest distinct rows in a branch, whatever they weigh.
 
 
-def split_params(options: Options, n_classes: int, n_features: int, design_effect: float) -> SplitParams:
+def split_params(
+    options: Options, n_classes: int, n_features: int, design_effect: float, stops_early: bool = False
+) -> SplitParams:
     min_leaf = options.min_samples_leaf or (2 if options.algorithm == "c45" else 1)
     max_leaves = min(options.max_leaves or UNLIMITED, UNLIMITED)
     return SplitParams(
@@ -53,6 +55,7 @@ def split_params(options: Options, n_classes: int, n_features: int, design_effec
         n_classes=n_classes,
         n_features=n_features,
         design_effect=float(design_effect),
+        stops_early=stops_early,
     )
 
 

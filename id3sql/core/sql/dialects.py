@@ -1,8 +1,8 @@
-"""How the SQL dialects differ, and how a statement is laid out."""
+"""How the SQL dialects differ in names, values, tests. functions.py adds what training needs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from id3sql.core.options import check_choice
@@ -11,12 +11,6 @@ from id3sql.core.options import check_choice
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    # Templates of the SQL step, for the two engines that run it.
-    unnest_with_index: str = ""  # A FROM clause: a row for each element of an array, with its place from 0.
-    element: str = ""
-    each_element: str = ""  # A select item: a row for each element of an array.
-    each_integer: str = ""  # A select item: a row for each integer from `first` to `last`.
-    partition_hint: str = ""
     # Names and values, for literals.py.
     quote: str = '"'
     folds_case: bool = False  # Whether a name without quotes is read as lower case.
@@ -56,21 +50,10 @@ class Dialect:
     from_table: str = "{0}"
     not_in_alias: str = ""  # An RE2 pattern of the characters that a new column's name may not have.
     max_query_length: int | None = None
-    # The gain query, for gain.py.
-    melt: tuple[str, ...] = ()  # Select items: a row for each feature, with its `priority`, name and value.
-    array: str = ""
-    count_below: str = ""
-    round_to_even: str = ""
-    joined: str = ""  # An aggregate: the texts in order, with commas between.
 
 
 SPARK = Dialect(
     "spark",
-    unnest_with_index="{table} LATERAL VIEW posexplode({array}) AS {index}, {value}",
-    element="{array}[{index}]",
-    each_element="explode({0})",
-    each_integer="explode(sequence({first}, {last}))",
-    partition_hint="/*+ REPARTITION({count}, node) */ ",
     quote="`",
     substitutes=True,
     # A backslash escapes unless spark.sql.parser.escapedStringLiterals is set, and 'a''b' is ab before 4.0.
@@ -91,20 +74,9 @@ SPARK = Dialect(
         "-- This test is never true. It makes Spark compile the expression in pieces, which run far faster.\n"
         "IF(hash({column}) = 0 AND size(array_sort(array({column}))) = 0, NULL, {expression})"
     ),
-    melt=("stack({count},\n{rows}) AS (priority, feature, value)",),
-    array="array({0})",
-    count_below="size(filter({array}, id3sql_edge -> id3sql_edge < {value}))",
-    round_to_even="rint({0})",
-    joined="array_join(sort_array(collect_list({0})), ', ')",
 )
 DUCKDB = Dialect(
     "duckdb",
-    unnest_with_index=(
-        "(SELECT *, unnest(range({length})) AS {index}, unnest({array}) AS {value} FROM {table})"
-    ),
-    element="{array}[{index} + 1]",
-    each_element="unnest({0})",
-    each_integer="unnest(generate_series({first}, {last}))",
     # The direct cast is not correctly rounded.
     comparable={"decimal": "CAST(CAST({0} AS VARCHAR) AS DOUBLE)"},
     exact_column="{0}::TEXT COLLATE C",  # An ENUM takes no collation.
@@ -113,15 +85,6 @@ DUCKDB = Dialect(
         "  [id3sql_score >= list_max(id3sql_scores) - {tie} FOR id3sql_score IN id3sql_scores], TRUE\n"
         "))[1]]"
     ),
-    melt=(
-        "unnest(range({count})) AS priority",
-        "unnest([{names}]) AS feature",
-        "unnest([\n{values}]) AS value",
-    ),
-    array="[{0}]",
-    count_below="len(list_filter({array}, lambda id3sql_edge: id3sql_edge < {value}))",
-    round_to_even="round_even({0}, 0)",
-    joined="string_agg({0}, ', ' ORDER BY {0})",
 )
 POSTGRES = Dialect(
     "postgres",
@@ -220,43 +183,3 @@ def long_sum(terms: list[str], space: str = " ") -> str:
             f"({long_sum(half, space)})" for half in (terms[: len(terms) // 2], terms[len(terms) // 2 :])
         ]
     return f"{space}+ ".join(terms)
-
-
-@dataclass(frozen=True)
-class Cte:
-    name: str
-    comment: str
-    select: Sequence[str]
-    source: str  # What follows FROM, with any WHERE, GROUP BY or WINDOW on lines of their own.
-
-    def body(self, source: str) -> str:
-        items = ", ".join(self.select)
-        if len(items) > 90 or "\n" in items:
-            items = ",\n    ".join(item.replace("\n", "\n      ") for item in self.select)
-        return f"  SELECT {items}\n  FROM {source}"
-
-
-@dataclass(frozen=True)
-class Statement:
-    ctes: Sequence[Cte]
-    final: str
-
-    @property
-    def text(self) -> str:
-        bodies = (cte.body(cte.source.replace("\n", "\n  ")) for cte in self.ctes)
-        parts = (
-            f"-- {cte.comment}\n{cte.name} AS (\n{body}\n)"
-            for cte, body in zip(self.ctes, bodies, strict=True)
-        )
-        return "WITH\n" + ",\n".join(parts) + "\n" + self.final
-
-    @property
-    def nested(self) -> str:
-        """For a chain, in which each CTE reads the one before: the same, written as subqueries.
-
-        Spark goes over the whole statement again for each CTE that it resolves, but not for each subquery.
-        """
-        name, body = self.ctes[0].name, self.ctes[0].body(self.ctes[0].source)
-        for cte in self.ctes[1:]:
-            name, body = cte.name, cte.body(cte.source.replace(name, f"({body}) AS {name}", 1))
-        return self.final.replace(f"FROM {name}", f"FROM ({body}) AS {name}", 1)

@@ -6,6 +6,7 @@ import datetime
 import decimal
 import math
 import re
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -69,6 +70,20 @@ def column_name(dialect: Dialect, name: str) -> str:
 def alias(dialect: Dialect, name: str) -> str:
     loses_case = dialect.folds_case and name != name.lower()
     return _quoted(dialect, name) if loses_case else _identifier(dialect, name)
+
+
+def distinct_names(dialect: Dialect, names: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
+    """The names, changed only where an engine could not take one, or tell it from another."""
+    seen, distinct = set(taken), []
+    for number, name in enumerate(names, 1):
+        is_too_long = dialect.folds_case and len(name.encode()) > 50  # PostgreSQL cuts names short.
+        if not name or "\0" in name or is_substituted(dialect, name) or is_too_long:
+            name = f"column_{number}"
+        while name.lower() in seen:
+            name += "_"
+        seen.add(name.lower())
+        distinct.append(name)
+    return distinct
 
 
 def table_name(dialect: Dialect, table: str) -> str:

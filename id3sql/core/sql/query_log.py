@@ -19,6 +19,10 @@ class Query:
     lists_values_of: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
 
 
+def level_purpose(n_nodes: int, depths: Iterable[int]) -> str:
+    return f"split {n_nodes:,} {'node' if n_nodes == 1 else 'nodes'} at depth {', '.join(map(str, depths))}"
+
+
 class QueryLog:
     def __init__(self) -> None:
         self.queries: list[Query] = []

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from id3sql.core.data.columns import column_type, unsupported
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.sql import literals
 from id3sql.core.sql.dialects import DUCKDB
 from id3sql.io.database.cancelling import cancellable
 from id3sql.io.database.connection_source import Batches, ColumnType, ConnectionSource
@@ -28,11 +28,6 @@ _TYPES = {
     **dict.fromkeys(("UHUGEINT", "BIGNUM"), _AS_DOUBLE),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), _AS_TIMESTAMP),
 }
-
-
-def run_on_duckdb(connection: Any, sql: str) -> pa.Table:
-    # pa.table would import pandas.
-    return cancellable(lambda: connection.sql(sql).to_arrow_table(), connection.interrupt)
 
 
 class DuckDbSource(ConnectionSource):
@@ -70,22 +65,25 @@ class DuckDbSource(ConnectionSource):
 class RelationSource(DuckDbSource):
     """A relation does not give out its connection, so statements run through `relation.query`.
 
-    A relation that was made from a name or from SQL is shown as that SQL, so that the user can rerun the
-    statements. The text alone may not bind here, since it can name one of the user's Python variables.
+    A relation that was made from a name or from SQL is read by that SQL, so that the user can rerun the
+    statements. Any other goes by the name of a view, as does one whose SQL names a Python variable.
     """
 
     def __init__(self, relation: Any) -> None:
-        self._view = f"id3sql_relation_{uuid.uuid4().hex[:12]}"
-        has_sql = relation.type in ("TABLE_RELATION", "VIEW_RELATION", "QUERY_RELATION")
-        super().__init__(relation, subquery(relation.sql_query()) if has_sql else self._view)
+        import duckdb
+
+        table_sql = self._view = f"id3sql_relation_{uuid.uuid4().hex[:12]}"
+        if relation.type in ("TABLE_RELATION", "VIEW_RELATION", "QUERY_RELATION"):
+            with suppress(duckdb.Error):
+                if relation.query(self._view, relation.sql_query()).columns == relation.columns:
+                    table_sql = subquery(relation.sql_query())
+        super().__init__(relation, table_sql)
 
     def select(self, sql: str) -> Any:
         with self._reporting():
             return self._relation(sql)
 
     def _relation(self, sql: str) -> Any:
-        if self.table_sql != self._view:  # The closing bracket's line may have been indented.
-            sql = sql.replace(literals.finished(self.table_sql.partition("\n")[0]), f"(FROM {self._view}")
         return self.connection.query(self._view, sql)
 
     def _call(self, work: Callable[[], T]) -> T:

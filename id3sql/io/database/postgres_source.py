@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from id3sql.core.data.columns import unsupported
 from id3sql.core.sql.dialects import POSTGRES
+from id3sql.core.sql.functions import POSTGRES_FUNCTIONS
 from id3sql.io.database.cancelling import cancellable, in_background
 from id3sql.io.database.connection_source import Batches, ColumnType, ConnectionSource
 from id3sql.io.database.drivers import classes_of
@@ -26,12 +27,8 @@ _SETTINGS = (
     "SELECT current_setting('transaction_isolation'), set_config('transaction_read_only', 'on', true),"
     " set_config('jit', 'off', true), set_config('extra_float_digits', '3', true)"
 )
-# Times are fetched as numbers, which no DateStyle changes. Infinity is the largest one, as in DuckDB.
-_FINITE = (
-    "CASE WHEN isfinite({{0}}) THEN {0} WHEN {{0}} > 'epoch' THEN {1} WHEN {{0}} < 'epoch' THEN -{1} END"
-)
-_DAYS = _FINITE.format("{0} - DATE 'epoch'", 2**31 - 1)
-_MICROSECONDS = _FINITE.format("CAST(extract(epoch FROM {0}) * 1000000 AS bigint)", 2**63 - 1)
+# Times are fetched as numbers, which no DateStyle changes.
+_DAYS, _MICROSECONDS = (POSTGRES_FUNCTIONS.to_integer[kind] for kind in ("date", "timestamp"))
 _AS_TEXT = ColumnType(pa.string(), "CAST({0} AS text)")
 _TYPES = {
     "boolean": ColumnType(pa.bool_()),

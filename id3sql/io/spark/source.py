@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyspark
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
+from pyspark.sql.pandas.types import to_arrow_type
 
-from id3sql.core.data.columns import NUMBER_TYPES, Column, unsupported
+from id3sql.core.data.columns import NUMBER_TYPES, STORAGE, Column, restore, unsupported
 from id3sql.core.data.conversion import require_type
-from id3sql.core.data.file_options import NO_DEFAULTS
-from id3sql.core.data.schema import Schema
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.sql.functions import SPARK_FUNCTIONS
+from id3sql.io.sources import Source
 from id3sql.io.spark import conversion
+from id3sql.io.spark.cancelling import cancellable
+from id3sql.io.spark.transfer import rows_to_arrow, upload
 
 _TYPES = {
     **dict.fromkeys(("StringType", "CharType", "VarcharType", "NullType"), "text"),
@@ -28,32 +29,19 @@ _TYPES = {
     "TimestampType": "timestamptz",
     "TimestampNTZType": "timestamp",
 }
-_NAMES_OF_ARROW = {"int16": "smallint", "int32": "int", "int64": "bigint", "bool": "boolean"}
-_NTZ = "CAST({0} AS TIMESTAMP_NTZ)"
+_TIME_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
 _BY_BYTES = "UTF8_BINARY"
-# Each type in its stored form. Plain TIMESTAMP would follow spark.sql.timestampType.
-_STORED = {
-    "text": "CAST({0} AS STRING)",
-    "boolean": "CAST({0} AS BOOLEAN)",
-    "integer": "CAST({0} AS BIGINT)",
-    "float": "CAST({0} AS DOUBLE)",
-    "decimal": "CAST({0} AS DOUBLE)",
-    "date": "CAST(unix_date({0}) AS BIGINT)",
-    "timestamptz": "unix_micros(CAST({0} AS TIMESTAMP_LTZ))",
-    "timestamp": f"(unix_date(CAST({_NTZ} AS DATE)) * 86400L + hour({_NTZ}) * 3600"
-    f" + minute({_NTZ}) * 60) * 1000000 + CAST(extract(SECOND FROM {_NTZ}) * 1000000 AS BIGINT)",
-}
+_STORED_AS = {pa.string(): "STRING", pa.bool_(): "BOOLEAN", pa.int64(): "BIGINT", pa.float64(): "DOUBLE"}
 
 
-class SparkSource:
-    file_defaults = NO_DEFAULTS
-
-    def __init__(self, frame: Any) -> None:
+class SparkSource(Source):
+    def __init__(self, frame: Any, table_sql: str = "") -> None:
+        """`table_sql` is the name or the query that the frame came from, if that is known."""
         if not hasattr(type(frame), "sparkSession"):
             raise Id3SqlError(
                 f"data must be a Spark SQL DataFrame, not {type(frame).__module__}'s. Try .to_spark()."
             )
-        self.frame, self.session = frame, frame.sparkSession
+        self.frame, self.session, self.table_sql = frame, frame.sparkSession, table_sql
         fields = frame.schema.fields
         self.names = [field.name for field in fields]
         self._types = {field.name: field.dataType for field in fields}
@@ -65,18 +53,11 @@ class SparkSource:
             raise unsupported(name, self._types[name].simpleString())
         return kind
 
-    def plain_type(self, name: str) -> pa.DataType:
+    def arrow_type(self, name: str) -> pa.DataType:
         kind = self.type_of(name)
         if kind == "timestamptz":  # Newer PySpark converts this type only when given a time zone.
             return pa.timestamp("us", "UTC")
         return pa.string() if kind == "text" else to_arrow_type(self._types[name])
-
-    def is_category(self, name: str) -> bool:
-        """Spark has no type for categories, ordered or not."""
-        return False
-
-    def levels_of(self, name: str) -> None:
-        return None
 
     def zone_of(self, name: str) -> str:
         """The time zone of a timestamptz column: the one in which `toPandas` gives its local times."""
@@ -109,8 +90,51 @@ class SparkSource:
 
     def stored(self, column: Column, name: str | None = None) -> str:
         """An expression for a column's stored form, over `numbered` unless it goes by another name."""
-        template = _STORED[self.read_as(column).type]
-        return template.format(self.as_fitted(column, name or f"c{self._indices[column.name]}"))
+        kind = self.read_as(column).type
+        cell = self.as_fitted(column, name or f"c{self._indices[column.name]}")
+        return (
+            f"CAST({SPARK_FUNCTIONS.to_integer.get(kind, '{0}').format(cell)} AS {_STORED_AS[STORAGE[kind]]})"
+        )
+
+    def plain(self, column: Column) -> str:
+        """An expression over `numbered` for a column in its own type, but without any collation."""
+        cell = self.as_fitted(column, f"c{self._indices[column.name]}")
+        return f"CAST({cell} AS STRING)" if column.type == "text" else cell
+
+    def stored_frame(self, columns: Sequence[Column]) -> Any:
+        return self.numbered().selectExpr(
+            *(f"{self.stored(each)} AS x{index}" for index, each in enumerate(columns))
+        )
+
+    def fetch_if_small(self, columns: Sequence[Column], most_cells: int) -> pa.Table | None:
+        """These columns of all rows, from one look at the first of them; None if there are more."""
+        self.require_batch()
+        limit, columns = (
+            most_cells // max(len(columns) - 1, 1) + 1,
+            list({each.name: each for each in columns}.values()),
+        )
+        # Bytes that are not UTF-8 raise on Connect, and elsewhere become U+FFFD. The workers can tell them.
+        try:
+            with cancellable(self.session):
+                rows = self.stored_frame(columns).limit(limit).collect()
+        except UnicodeDecodeError:
+            return None
+        kinds = [self.read_as(column).type for column in columns]
+        texts = [index for index, kind in enumerate(kinds) if kind == "text"]
+        if len(rows) == limit or any("\ufffd" in (row[index] or "") for row in rows for index in texts):
+            return None
+        stored = rows_to_arrow(
+            rows, pa.schema((each.name, STORAGE[kind]) for each, kind in zip(columns, kinds, strict=True))
+        )
+        arrays = (
+            restore(array, _TIME_TYPES.get(kind, array.type))
+            for array, kind in zip(stored.columns, kinds, strict=True)
+        )
+        return pa.table([array.combine_chunks() for array in arrays], stored.column_names)
+
+    def require_batch(self) -> None:
+        if self.frame.isStreaming:
+            raise Id3SqlError("A streaming DataFrame has no end to fit or evaluate on. Read it as a batch.")
 
     def with_aliases(self, names: Sequence[str], prefix: str) -> tuple[Any, list[str]]:
         """The frame, untouched but for a copy of these columns under plain names; and those names."""
@@ -129,51 +153,3 @@ class SparkSource:
 
     def like(self, result: pa.Table) -> Any:
         return upload(self.session, result)
-
-    def melt_counts(self, schema: Schema) -> Any:
-        """Built without a view, so that the result stays valid however late it is used."""
-
-        def cell(column: Column) -> Any:
-            name = self.as_fitted(column, f"c{self._indices[column.name]}")
-            return F.expr(f"IF(isnan({name}), NULL, {name} + 0F)" if column.type == "float" else name)
-
-        values = F.array(*(cell(column).cast("string") for column in schema.features))
-        melted = self.numbered().select(
-            cell(schema.label).alias("label"), F.posexplode(values).alias("place", "value")
-        )
-        counts = melted.where("label IS NOT NULL").groupBy("label", "place", "value").count()
-        feature = F.get(F.array(*(F.lit(column.name) for column in schema.features)), F.col("place"))
-        return counts.orderBy("place", "value", "label").select(
-            "label", feature.alias("feature"), "value", "count"
-        )
-
-
-def schema_text(schema: pa.Schema) -> str:
-    def name_of(arrow: pa.DataType) -> str:
-        arrow = arrow.value_type if pa.types.is_dictionary(arrow) else arrow
-        is_list = pa.types.is_list(arrow)
-        return (
-            f"array<{name_of(arrow.value_type)}>" if is_list else _NAMES_OF_ARROW.get(str(arrow), str(arrow))
-        )
-
-    return ", ".join(f"{field.name} {name_of(field.type)}" for field in schema)
-
-
-def upload(session: Any, table: pa.Table) -> Any:
-    if int(pyspark.__version__.split(".")[0]) >= 4:
-        return session.createDataFrame(table)
-    rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-    return session.createDataFrame(rows, schema_text(table.schema))
-
-
-def download(frame: Any) -> pa.Table:
-    if hasattr(type(frame), "toArrow"):
-        return frame.toArrow()
-    return rows_to_arrow(frame.collect(), to_arrow_schema(frame.schema))
-
-
-def rows_to_arrow(rows: list[Any], schema: pa.Schema) -> pa.Table:
-    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
-    return pa.table(
-        [pa.array(cells, field.type) for cells, field in zip(columns, schema, strict=True)], schema=schema
-    )

@@ -1,24 +1,17 @@
 -- Melt the table, and count the rows of each label, feature and value.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT "label" AS label,
-    unnest(range(4)) AS priority,
-    unnest(['age', 'isWork', 'isHouse', 'credit']) AS feature,
-    unnest([
-      CAST("age" AS STRING),
-      CAST("isWork" AS STRING),
-      CAST("isHouse" AS STRING),
-      CAST("credit" AS STRING)]) AS value
+-- Of label: n_class1 counts 否, n_class2 counts 是
+WITH routed AS (  -- Filter each row into its node
+  SELECT 0 AS node, "label" AS label, "age", "isWork", "isHouse", "credit"
   FROM loan
   WHERE "label" IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    ['age', 'isWork', 'isHouse', 'credit'][priority + 1] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM (SELECT *, unnest(range(4)) AS priority,
+    unnest(["age", "isWork", "isHouse", "credit"]) AS value FROM routed)
+  GROUP BY node, label, priority, value
 )
 SELECT label, feature, value, n
-FROM counts
+FROM melted
 ORDER BY priority, value, label;

@@ -1,24 +1,19 @@
 -- Melt the table, and count the rows of each label, feature and value.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT "play" AS label,
-    unnest(range(4)) AS priority,
-    unnest(['outlook', 'temperature', 'humidity', 'windy']) AS feature,
-    unnest([
-      CAST("outlook" AS STRING),
-      CAST("temperature" AS STRING),
-      CAST("humidity" AS STRING),
-      CAST("windy" AS STRING)]) AS value
+WITH routed AS (  -- Filter each row into its node
+  SELECT 0 AS node, "play" AS label, "outlook",
+    CAST("temperature" AS DOUBLE) AS "temperature",
+    CAST("humidity" AS DOUBLE) AS "humidity", "windy"
   FROM weather_numeric
   WHERE "play" IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    ['outlook', 'temperature', 'humidity', 'windy'][priority + 1] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM (SELECT *, unnest(range(4)) AS priority,
+    unnest(["outlook", NULL, NULL, "windy"]) AS value,
+    unnest([NULL, "temperature", "humidity", NULL]) AS number FROM routed)
+  GROUP BY node, label, priority, value, number
 )
-SELECT label, feature, value, n
-FROM counts
-ORDER BY priority, value, label;
+SELECT label, feature, value, number, n
+FROM melted
+ORDER BY priority, value, number, label;

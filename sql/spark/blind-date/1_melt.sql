@@ -1,22 +1,16 @@
 -- Melt the table, and count the rows of each label, feature and value.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `meet` AS label,
-    stack(4,
-      0, 'education', CAST(`education` AS STRING),
-      1, 'height', CAST(`height` AS STRING),
-      2, 'income', CAST(`income` AS STRING),
-      3, 'looks', CAST(`looks` AS STRING)) AS (priority, feature, value)
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `meet` AS label, `education`, `height`, `income`, `looks`
   FROM blind_date
   WHERE `meet` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('education', 'height', 'income', 'looks')[priority] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS priority, value
+  GROUP BY node, label, priority, value
 )
 SELECT label, feature, value, n
-FROM counts
+FROM melted
 ORDER BY priority, value, label;

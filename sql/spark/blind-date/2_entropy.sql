@@ -1,51 +1,34 @@
--- The entropy of the whole table, H(D), and of the rows with each value.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `meet` AS label,
-    stack(4,
-      0, 'education', CAST(`education` AS STRING),
-      1, 'height', CAST(`height` AS STRING),
-      2, 'income', CAST(`income` AS STRING),
-      3, 'looks', CAST(`looks` AS STRING)) AS (priority, feature, value)
+-- The entropy of the whole table, H(D), beside the rows of each class with each value.
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `meet` AS label, `education`, `height`, `income`, `looks`
   FROM blind_date
   WHERE `meet` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
-),
--- A row for each value of each feature
-by_value AS (
-  SELECT feature, priority, value,
-    sum(n) AS n_rows,
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('education', 'height', 'income', 'looks')[priority] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS priority, value
+  GROUP BY node, label, priority, value
+), counts AS (  -- The rows of each class: with each value, and in the whole node
+  SELECT node, feature, priority, value, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
-    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes
-  FROM counts
-  GROUP BY feature, priority, value
-),
--- The node's totals, beside each value
-totals AS (
-  SELECT *,
-    count(*) OVER f AS n_values,
-    sum(n_rows) OVER f AS all_rows,
-    sum(n_no) OVER f AS all_no,
-    sum(n_yes) OVER f AS all_yes,
-    row_number() OVER (PARTITION BY feature ORDER BY value) AS step
-  FROM by_value
-  WINDOW f AS (PARTITION BY feature)
-),
--- The entropy of the node and of each branch
-impurities AS (
+    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
+    sum(sum(n)) OVER f AS all_rows,
+    sum(sum(CASE WHEN label = 'no' THEN n ELSE 0 END)) OVER f AS all_no,
+    sum(sum(CASE WHEN label = 'yes' THEN n ELSE 0 END)) OVER f AS all_yes
+  FROM melted
+  GROUP BY node, feature, priority, value
+  WINDOW f AS (PARTITION BY node, feature)
+), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
     (CASE WHEN all_no > 0 THEN all_no * log2(all_rows / all_no) ELSE 0 END
-      + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
-    (CASE WHEN n_no > 0 THEN n_no * log2(n_rows / n_no) ELSE 0 END
-      + CASE WHEN n_yes > 0 THEN n_yes * log2(n_rows / n_yes) ELSE 0 END) / n_rows AS branch_entropy
-  FROM totals
+    + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
+    sum(CASE WHEN n_no > 0 THEN n_no * log2(n_rows / n_no) ELSE 0 END
+    + CASE WHEN n_yes > 0 THEN n_yes * log2(n_rows / n_yes) ELSE 0 END) OVER f / all_rows AS conditional_entropy
+  FROM counts
+  WINDOW f AS (PARTITION BY node, feature)
 )
-SELECT feature, value, n_no, n_yes, entropy, branch_entropy
-FROM impurities
+SELECT feature, value, n_no, n_yes, entropy
+FROM entropies
 ORDER BY priority, value;

@@ -1,87 +1,44 @@
 -- The feature of largest gain. The root splits on it, and each branch repeats these steps.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `meet` AS label,
-    stack(4,
-      0, 'education', CAST(`education` AS STRING),
-      1, 'height', CAST(`height` AS STRING),
-      2, 'income', CAST(`income` AS STRING),
-      3, 'looks', CAST(`looks` AS STRING)) AS (priority, feature, value)
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `meet` AS label, `education`, `height`, `income`, `looks`
   FROM blind_date
   WHERE `meet` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
-),
--- A row for each value of each feature
-by_value AS (
-  SELECT feature, priority, value,
-    sum(n) AS n_rows,
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('education', 'height', 'income', 'looks')[priority] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS priority, value
+  GROUP BY node, label, priority, value
+), counts AS (  -- The rows of each class: with each value, and in the whole node
+  SELECT node, feature, priority, value, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
-    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes
-  FROM counts
-  GROUP BY feature, priority, value
-),
--- The node's totals, beside each value
-totals AS (
-  SELECT *,
-    count(*) OVER f AS n_values,
-    sum(n_rows) OVER f AS all_rows,
-    sum(n_no) OVER f AS all_no,
-    sum(n_yes) OVER f AS all_yes,
-    row_number() OVER (PARTITION BY feature ORDER BY value) AS step
-  FROM by_value
-  WINDOW f AS (PARTITION BY feature)
-),
--- The entropy of the node and of each branch
-impurities AS (
+    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
+    sum(sum(n)) OVER f AS all_rows,
+    sum(sum(CASE WHEN label = 'no' THEN n ELSE 0 END)) OVER f AS all_no,
+    sum(sum(CASE WHEN label = 'yes' THEN n ELSE 0 END)) OVER f AS all_yes
+  FROM melted
+  GROUP BY node, feature, priority, value
+  WINDOW f AS (PARTITION BY node, feature)
+), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
     (CASE WHEN all_no > 0 THEN all_no * log2(all_rows / all_no) ELSE 0 END
-      + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
-    (CASE WHEN n_no > 0 THEN n_no * log2(n_rows / n_no) ELSE 0 END
-      + CASE WHEN n_yes > 0 THEN n_yes * log2(n_rows / n_yes) ELSE 0 END) / n_rows AS branch_entropy
-  FROM totals
-),
--- Conditional entropy: the branches' mean, weighted by their rows
-conditional AS (
-  SELECT *, sum(n_rows * branch_entropy) OVER f / all_rows AS conditional_entropy
-  FROM impurities
-  WINDOW f AS (PARTITION BY feature)
-),
--- The gain of every split that is allowed
-gains AS (
+    + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
+    sum(CASE WHEN n_no > 0 THEN n_no * log2(n_rows / n_no) ELSE 0 END
+    + CASE WHEN n_yes > 0 THEN n_yes * log2(n_rows / n_yes) ELSE 0 END) OVER f / all_rows AS conditional_entropy
+  FROM counts
+  WINDOW f AS (PARTITION BY node, feature)
+), gains AS (  -- The gain: how much entropy the feature removes
+  SELECT *, entropy - conditional_entropy AS gain,
+    max(entropy - conditional_entropy) OVER (PARTITION BY node) AS best_gain
+  FROM entropies
+), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    CASE WHEN n_values >= 2
-      THEN entropy - conditional_entropy END AS gain
-  FROM conditional
-),
--- One row speaks for each feature
-best AS (
-  SELECT *, step = 1 AS chosen
+    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN priority END)
+      OVER (PARTITION BY node) AS winner
   FROM gains
-),
--- What each feature competes with
-scored AS (
-  SELECT *,
-    CASE WHEN chosen AND gain > 1e-09 * entropy
-      THEN gain END AS merit
-  FROM best
-),
--- Of the features that tie for the best, the earliest column wins
-ranked AS (
-  SELECT *,
-    CASE WHEN merit >= max(merit) OVER () - 1e-09 * entropy THEN priority END AS place_in_tie
-  FROM scored
 )
-SELECT feature,
-  entropy,
-  entropy - coalesce(gain, 0) AS conditional_entropy,
-  coalesce(gain, 0) AS gain
-FROM ranked
-WHERE chosen
-ORDER BY place_in_tie NULLS LAST, merit DESC NULLS LAST, priority
-LIMIT 1;
+SELECT node, feature, value, n_rows, n_no, n_yes, all_rows, all_no, all_yes, entropy,
+  conditional_entropy, gain, priority, winner IS NOT NULL AS splits
+FROM winners
+WHERE priority = coalesce(winner, 0) ORDER BY node, value;

@@ -1,22 +1,17 @@
 -- Melt the table, and count the rows of each label, feature and value.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `label` AS label,
-    stack(4,
-      0, 'age', CAST(`age` AS STRING),
-      1, 'isWork', CAST(`isWork` AS STRING),
-      2, 'isHouse', CAST(`isHouse` AS STRING),
-      3, 'credit', CAST(`credit` AS STRING)) AS (priority, feature, value)
+-- Of label: n_class1 counts 否, n_class2 counts 是
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `label` AS label, `age`, `isWork`, `isHouse`, `credit`
   FROM loan
   WHERE `label` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('age', 'isWork', 'isHouse', 'credit')[priority] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `age`, 1, `isWork`, 2, `isHouse`, 3, `credit`) AS priority, value
+  GROUP BY node, label, priority, value
 )
 SELECT label, feature, value, n
-FROM counts
+FROM melted
 ORDER BY priority, value, label;

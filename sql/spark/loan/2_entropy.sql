@@ -1,53 +1,35 @@
--- The entropy of the whole table, H(D), and of the rows with each value.
--- n_class1 counts label = 否
--- n_class2 counts label = 是
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `label` AS label,
-    stack(4,
-      0, 'age', CAST(`age` AS STRING),
-      1, 'isWork', CAST(`isWork` AS STRING),
-      2, 'isHouse', CAST(`isHouse` AS STRING),
-      3, 'credit', CAST(`credit` AS STRING)) AS (priority, feature, value)
+-- The entropy of the whole table, H(D), beside the rows of each class with each value.
+-- Of label: n_class1 counts 否, n_class2 counts 是
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `label` AS label, `age`, `isWork`, `isHouse`, `credit`
   FROM loan
   WHERE `label` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
-),
--- A row for each value of each feature
-by_value AS (
-  SELECT feature, priority, value,
-    sum(n) AS n_rows,
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('age', 'isWork', 'isHouse', 'credit')[priority] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `age`, 1, `isWork`, 2, `isHouse`, 3, `credit`) AS priority, value
+  GROUP BY node, label, priority, value
+), counts AS (  -- The rows of each class: with each value, and in the whole node
+  SELECT node, feature, priority, value, sum(n) AS n_rows,
     sum(CASE WHEN label = '否' THEN n ELSE 0 END) AS n_class1,
-    sum(CASE WHEN label = '是' THEN n ELSE 0 END) AS n_class2
-  FROM counts
-  GROUP BY feature, priority, value
-),
--- The node's totals, beside each value
-totals AS (
-  SELECT *,
-    count(*) OVER f AS n_values,
-    sum(n_rows) OVER f AS all_rows,
-    sum(n_class1) OVER f AS all_class1,
-    sum(n_class2) OVER f AS all_class2,
-    row_number() OVER (PARTITION BY feature ORDER BY value) AS step
-  FROM by_value
-  WINDOW f AS (PARTITION BY feature)
-),
--- The entropy of the node and of each branch
-impurities AS (
+    sum(CASE WHEN label = '是' THEN n ELSE 0 END) AS n_class2,
+    sum(sum(n)) OVER f AS all_rows,
+    sum(sum(CASE WHEN label = '否' THEN n ELSE 0 END)) OVER f AS all_class1,
+    sum(sum(CASE WHEN label = '是' THEN n ELSE 0 END)) OVER f AS all_class2
+  FROM melted
+  GROUP BY node, feature, priority, value
+  WINDOW f AS (PARTITION BY node, feature)
+), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
     (CASE WHEN all_class1 > 0 THEN all_class1 * log2(all_rows / all_class1) ELSE 0 END
-      + CASE WHEN all_class2 > 0 THEN all_class2 * log2(all_rows / all_class2) ELSE 0 END) / all_rows AS entropy,
-    (CASE WHEN n_class1 > 0 THEN n_class1 * log2(n_rows / n_class1) ELSE 0 END
-      + CASE WHEN n_class2 > 0 THEN n_class2 * log2(n_rows / n_class2) ELSE 0 END) / n_rows AS branch_entropy
-  FROM totals
+    + CASE WHEN all_class2 > 0 THEN all_class2 * log2(all_rows / all_class2) ELSE 0 END) / all_rows AS entropy,
+    sum(CASE WHEN n_class1 > 0 THEN n_class1 * log2(n_rows / n_class1) ELSE 0 END
+    + CASE WHEN n_class2 > 0 THEN n_class2 * log2(n_rows / n_class2) ELSE 0 END) OVER f / all_rows AS conditional_entropy
+  FROM counts
+  WINDOW f AS (PARTITION BY node, feature)
 )
-SELECT feature, value, n_class1, n_class2, entropy, branch_entropy
-FROM impurities
+SELECT feature, value, n_class1, n_class2, entropy
+FROM entropies
 ORDER BY priority, value;

@@ -1,22 +1,19 @@
 -- Melt the table, and count the rows of each label, feature and value.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `play` AS label,
-    stack(4,
-      0, 'outlook', CAST(`outlook` AS STRING),
-      1, 'temperature', CAST(`temperature` AS STRING),
-      2, 'humidity', CAST(`humidity` AS STRING),
-      3, 'windy', CAST(`windy` AS STRING)) AS (priority, feature, value)
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `play` AS label, `outlook`,
+    CAST(`temperature` AS DOUBLE) AS `temperature`,
+    CAST(`humidity` AS DOUBLE) AS `humidity`, `windy`
   FROM weather_numeric
   WHERE `play` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `outlook`, NULL, 1, NULL, `temperature`, 2, NULL, `humidity`,
+      3, `windy`, NULL) AS priority, value, number
+  GROUP BY node, label, priority, value, number
 )
-SELECT label, feature, value, n
-FROM counts
-ORDER BY priority, value, label;
+SELECT label, feature, value, number, n
+FROM melted
+ORDER BY priority, value, number, label;

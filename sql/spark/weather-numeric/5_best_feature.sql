@@ -1,137 +1,90 @@
 -- The feature of largest gain. The root splits on it, and each branch repeats these steps.
-WITH
--- Melt: a row for each cell of the node's rows
-melted AS (
-  SELECT `play` AS label,
-    stack(4,
-      0, 'outlook', CAST(`outlook` AS STRING),
-      1, 'temperature', CAST(`temperature` AS STRING),
-      2, 'humidity', CAST(`humidity` AS STRING),
-      3, 'windy', CAST(`windy` AS STRING)) AS (priority, feature, value)
+WITH routed AS (  -- Filter each row into its node
+  SELECT /*+ COALESCE(1) */ 0 AS node, `play` AS label, `outlook`,
+    CAST(`temperature` AS DOUBLE) AS `temperature`,
+    CAST(`humidity` AS DOUBLE) AS `humidity`, `windy`
   FROM weather_numeric
   WHERE `play` IS NOT NULL
-),
--- Count the melted rows
-counts AS (
-  SELECT label, feature, priority, value, CAST(count(*) AS DOUBLE) AS n
-  FROM melted
-  GROUP BY label, feature, priority, value
-),
--- A row for each value of each feature
-by_value AS (
-  SELECT feature, priority, value,
-    sum(n) AS n_rows,
+), melted AS (  -- Melt: count the rows of each label, feature and value
+  SELECT node, label,
+    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, priority
+  FROM routed
+    LATERAL VIEW stack(4, 0, `outlook`, NULL, 1, NULL, `temperature`, 2, NULL, `humidity`,
+      3, `windy`, NULL) AS priority, value, number
+  GROUP BY node, label, priority, value, number
+), counts AS (  -- The rows of each class: with each value, and in the whole node
+  SELECT node, feature, priority, value, number, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
-    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes
-  FROM counts
-  GROUP BY feature, priority, value
-),
--- The node's totals, beside each value
-totals AS (
-  SELECT *,
+    sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
+    sum(sum(n)) OVER f AS all_rows,
+    sum(sum(CASE WHEN label = 'no' THEN n ELSE 0 END)) OVER f AS all_no,
+    sum(sum(CASE WHEN label = 'yes' THEN n ELSE 0 END)) OVER f AS all_yes,
     count(*) OVER f AS n_values,
-    sum(n_rows) OVER f AS all_rows,
-    sum(n_no) OVER f AS all_no,
-    sum(n_yes) OVER f AS all_yes,
     feature IN ('temperature', 'humidity') AS is_number
-  FROM by_value
-  WINDOW f AS (PARTITION BY feature)
-),
--- Where each value stands in the order
-ordered AS (
-  SELECT *,
-    0 AS layout,
-    CASE WHEN is_number THEN CAST(value AS DOUBLE)
-      ELSE 0e0 END AS pos
-  FROM totals
-),
--- The rows of each branch; at a cut, running sums give the left one
-branches AS (
+  FROM melted
+  GROUP BY node, feature, priority, value, number
+  WINDOW f AS (PARTITION BY node, feature)
+), branches AS (  -- Cut after each value: running sums give both sides
   SELECT *,
     CASE WHEN is_number THEN sum(n_rows) OVER r
-      ELSE n_rows END AS in_rows,
+    ELSE n_rows END AS in_rows,
+    all_rows - sum(n_rows) OVER r AS out_rows,
     CASE WHEN is_number THEN sum(n_no) OVER r
-      ELSE n_no END AS in_no,
+    ELSE n_no END AS in_no,
+    all_no - sum(n_no) OVER r AS out_no,
     CASE WHEN is_number THEN sum(n_yes) OVER r
-      ELSE n_yes END AS in_yes,
-    row_number() OVER o AS step,
-    lead(pos) OVER o AS next_pos
-  FROM ordered
-  WINDOW o AS (PARTITION BY feature, layout ORDER BY pos, value),
-    r AS (PARTITION BY feature, layout ORDER BY pos, value ROWS UNBOUNDED PRECEDING)
-),
--- The right branch is the rest
-sides AS (
-  SELECT *, all_rows - in_rows AS out_rows, all_no - in_no AS out_no, all_yes - in_yes AS out_yes
-  FROM branches
-),
--- The entropy of the node and of each branch
-impurities AS (
+    ELSE n_yes END AS in_yes,
+    all_yes - sum(n_yes) OVER r AS out_yes, (row_number() OVER o) AS step
+  FROM counts
+  WINDOW o AS (PARTITION BY node, feature ORDER BY value, number),
+    r AS (PARTITION BY node, feature ORDER BY value, number ROWS UNBOUNDED PRECEDING)
+), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
     (CASE WHEN all_no > 0 THEN all_no * log2(all_rows / all_no) ELSE 0 END
-      + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
-    (CASE WHEN in_no > 0 THEN in_no * log2(in_rows / in_no) ELSE 0 END
-      + CASE WHEN in_yes > 0 THEN in_yes * log2(in_rows / in_yes) ELSE 0 END) / in_rows AS branch_entropy,
-    (CASE WHEN out_no > 0 THEN out_no * log2(out_rows / out_no) ELSE 0 END
-      + CASE WHEN out_yes > 0 THEN out_yes * log2(out_rows / out_yes) ELSE 0 END) / nullif(out_rows, 0) AS right_entropy
-  FROM sides
-),
--- Conditional entropy: the branches' mean, weighted by their rows
-conditional AS (
+    + CASE WHEN all_yes > 0 THEN all_yes * log2(all_rows / all_yes) ELSE 0 END) / all_rows AS entropy,
+    CASE WHEN is_number THEN (CASE WHEN in_no > 0 THEN in_no * log2(in_rows / in_no) ELSE 0 END
+    + CASE WHEN in_yes > 0 THEN in_yes * log2(in_rows / in_yes) ELSE 0 END
+    + CASE WHEN out_no > 0 THEN out_no * log2(out_rows / out_no) ELSE 0 END
+    + CASE WHEN out_yes > 0 THEN out_yes * log2(out_rows / out_yes) ELSE 0 END) / all_rows
+    ELSE sum(CASE WHEN in_no > 0 THEN in_no * log2(in_rows / in_no) ELSE 0 END
+    + CASE WHEN in_yes > 0 THEN in_yes * log2(in_rows / in_yes) ELSE 0 END) OVER f / all_rows END AS conditional_entropy
+  FROM branches
+  WINDOW f AS (PARTITION BY node, feature)
+), gains AS (  -- The gain of every split that is allowed
   SELECT *,
-    CASE WHEN is_number THEN (in_rows * branch_entropy + out_rows * right_entropy) / all_rows
-      ELSE sum(in_rows * branch_entropy) OVER f / all_rows END AS conditional_entropy
-  FROM impurities
-  WINDOW f AS (PARTITION BY feature)
-),
--- The gain of every split that is allowed
-gains AS (
+    CASE WHEN CASE WHEN is_number THEN out_rows > 0
+    ELSE n_values >= 2 END
+    THEN entropy - conditional_entropy END AS gain,
+    max(CASE WHEN CASE WHEN is_number THEN out_rows > 0
+    ELSE n_values >= 2 END
+    THEN entropy - conditional_entropy END) OVER (PARTITION BY node, feature) AS top_gain
+  FROM entropies
+), best_cuts AS (  -- Of a feature's cuts that tie for its largest gain, the lowest
   SELECT *,
-    CASE WHEN CASE WHEN is_number THEN next_pos > pos AND step >= 1
-      ELSE n_values >= 2 END
-      THEN entropy - conditional_entropy END AS gain
-  FROM conditional
-),
--- Each feature's largest gain
-tops AS (
-  SELECT *, max(gain) OVER (PARTITION BY feature) AS top_gain
+    coalesce(min(CASE WHEN gain >= top_gain - 1e-09 * entropy THEN step END) OVER (PARTITION BY node, feature), 1) AS best_cut
   FROM gains
-),
--- Of the cuts that tie for it, the lowest
-choices AS (
-  SELECT *,
-    coalesce(min(CASE WHEN gain >= top_gain - 1e-09 * entropy THEN step * 128e0 + layout END) OVER (PARTITION BY feature), 128) AS choice
-  FROM tops
-),
--- Keep that cut's layout, and mark the cut
-best AS (
-  SELECT *, step * 128e0 + layout = choice AS chosen, step > floor(choice / 128) AS goes_right
-  FROM choices
-  WHERE layout = choice % 128
-),
--- What each feature competes with
-scored AS (
+), splits AS (  -- Mark that cut, and the values after it
+  SELECT *, step = best_cut AS chosen, step > best_cut AS goes_right
+  FROM best_cuts
+), scores AS (  -- What each feature competes with
   SELECT *,
     CASE WHEN chosen AND gain > 1e-09 * entropy
-      THEN gain END AS merit
-  FROM best
-),
--- Of the features that tie for the best, the earliest column wins
-ranked AS (
+    THEN gain END AS adjusted_gain,
+    max(CASE WHEN chosen AND gain > 1e-09 * entropy
+    THEN gain END) OVER (PARTITION BY node) AS best_gain
+  FROM splits
+), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    CASE WHEN merit >= max(merit) OVER () - 1e-09 * entropy THEN priority END AS place_in_tie
-  FROM scored
+    min(CASE WHEN adjusted_gain > 1e-09 * entropy AND adjusted_gain >= best_gain - 1e-09 * entropy THEN priority END)
+      OVER (PARTITION BY node) AS winner
+  FROM scores
 )
-SELECT feature,
-  CASE
-    WHEN gain IS NULL THEN NULL
-    WHEN NOT is_number THEN 'a branch per value'
-    ELSE '<= ' || value
-  END AS split,
-  entropy,
-  entropy - coalesce(gain, 0) AS conditional_entropy,
-  coalesce(gain, 0) AS gain
-FROM ranked
-WHERE chosen
-ORDER BY place_in_tie NULLS LAST, merit DESC NULLS LAST, priority
-LIMIT 1;
+SELECT node, feature,
+  coalesce(value, CAST(number AS STRING)) AS value,
+  number, goes_right, n_rows, n_no, n_yes, all_rows, all_no, all_yes, entropy,
+  max(CASE WHEN chosen THEN conditional_entropy END) OVER (PARTITION BY node) AS conditional_entropy,
+  max(CASE WHEN chosen THEN gain END) OVER (PARTITION BY node) AS gain,
+  priority, winner IS NOT NULL AS splits
+FROM winners
+WHERE priority = coalesce(winner, 0) ORDER BY node, number, value;

@@ -18,15 +18,12 @@ from typing import Any
 from pyspark import cloudpickle
 
 from id3sql.core.errors import Id3SqlError
+from id3sql.io.spark.cancelling import is_connect
 
 _PACKAGE = Path(__file__).parents[3]
 # Spark Connect refuses a message of over 128 MiB, so a large payload is sent as a file.
 _MOST_INLINE_BYTES = 32 * 2**20
 _ERROR_MARKER = "id3sql fault: "
-
-
-def is_connect(session: Any) -> bool:
-    return "connect" in type(session).__module__
 
 
 def distribute(session: Any, payload: Any) -> Callable[[], Any]:
@@ -107,11 +104,6 @@ def faults_unwrapped() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = error.__context__
-        while cause is not None and not isinstance(cause, KeyboardInterrupt):
-            cause = cause.__context__
-        if cause is not None:  # PySpark reports the jobs that Ctrl-C cancelled in place of the Ctrl-C.
-            raise cause from None
         for line in str(error).splitlines():
             for marker in (f"RuntimeError: {_ERROR_MARKER}", "id3sql.core.errors.Id3SqlError: "):
                 if marker in line:

@@ -15,20 +15,14 @@ from pyspark.sql.pandas.types import from_arrow_type
 from id3sql.backends.binned.spark.code_distribution import distribute
 from id3sql.backends.binned.spark.prediction_udf import score_arrow, score_pandas
 from id3sql.backends.binned.spark.row_encoding import RowEncoding
-from id3sql.core.model.fitted import FittedModel
-from id3sql.io.spark.source import SparkSource, schema_text
+from id3sql.io.spark.source import SparkSource
+from id3sql.io.spark.transfer import schema_text
 from id3sql.kernel.batch_predictor import BatchPredictor
 
 
-def predict_on_spark(frame: Any, model: FittedModel, batch_predictor: BatchPredictor, method: str) -> Any:
-    source = SparkSource(frame)
-    outputs = batch_predictor.outputs
-    outputs.refuse_clashes(source.names, ignore_case=True)
+def predict_by_udf(source: SparkSource, batch_predictor: BatchPredictor) -> Any:
+    outputs, labels = batch_predictor.outputs, batch_predictor.labels
     columns = [source.read_as(column) for column in batch_predictor.columns]
-    if method == "sql":
-        from id3sql.backends.in_place.spark_expressions import predict_by_case
-
-        return predict_by_case(model, source, outputs)
     prefix = f"id3sql_{uuid.uuid4().hex[:8]}_"
     aliased, aliases = source.with_aliases([column.name for column in columns], prefix)
     cells = [source.stored(column, alias) for column, alias in zip(columns, aliases, strict=True)]
@@ -40,10 +34,10 @@ def predict_on_spark(frame: Any, model: FittedModel, batch_predictor: BatchPredi
     # Naming each argument twice keeps its packing in the scan's compiled step, and out of the UDF's slower
     # one. Spark still sends it only once.
     scored = aliased.select(
-        "*", _udf(source.session, batch_predictor, encoding)(*packed, *packed).alias(prefix)
+        "*", _tree_udf(source.session, batch_predictor, encoding)(*packed, *packed).alias(prefix)
     )
     added = [F.col(f"{prefix}.x{index}") for index in range(len(outputs.names))]
-    added[0] = added[0] if model.labels is None else F.get(labels_array(model.labels), added[0])
+    added[0] = added[0] if labels is None else F.get(labels_array(labels), added[0])
     named = (column.alias(name) for column, name in zip(added, outputs.names, strict=True))
     return scored.select("*", *named).drop(prefix, *aliases, *packed)
 
@@ -57,7 +51,7 @@ def labels_array(labels: pa.Array) -> Any:
     return F.array(*(F.lit(str(label)).cast(spark_type) for label in labels.to_pylist()))
 
 
-def _udf(session: Any, batch_predictor: BatchPredictor, encoding: RowEncoding) -> Any:
+def _tree_udf(session: Any, batch_predictor: BatchPredictor, encoding: RowEncoding) -> Any:
     types = [
         pa.float64() if batch_predictor.labels is None else pa.int32(),
         *batch_predictor.schema.types[1:],

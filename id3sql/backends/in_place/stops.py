@@ -1,0 +1,112 @@
+"""Labelled rows summed by the node where they stop: for pruning, held-out scores, `evaluate` and `rules`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from id3sql.backends.in_place.results import stored_values
+from id3sql.backends.in_place.tables import SqlTable
+from id3sql.backends.protocol import result_column
+from id3sql.core.data.bin_mapper import Rows
+from id3sql.core.data.bins import Feature
+from id3sql.core.data.columns import STORAGE, to_arrow, to_numpy
+from id3sql.core.model.metrics import MetricAccumulator
+from id3sql.core.model.nodes import Nodes, starts
+from id3sql.core.model.outputs import decide
+from id3sql.core.sql.query_log import QueryLog
+from id3sql.queries.folds import FoldKeys
+from id3sql.queries.route import Route, Routing, stops_statement
+from id3sql.queries.table import TableSpec
+
+
+class Stops:
+    """One statement's sums for some trees. `rows` has, for each tree, a test for the rows that it takes."""
+
+    def __init__(
+        self,
+        table: SqlTable,
+        spec: TableSpec,
+        features: Sequence[Feature],
+        label: Feature,
+        trees: Sequence[Nodes],
+        rows: Sequence[str],
+        keys: FoldKeys | None,
+        log: QueryLog,
+    ) -> None:
+        self._features, self._label, self._trees = features, label, trees
+        self._firsts = starts(np.array([len(tree) for tree in trees])).tolist()
+        routes = [
+            Route(tree, {node: first + node for node in range(len(tree))}, test)
+            for tree, first, test in zip(trees, self._firsts, rows, strict=True)
+        ]
+        means = np.concatenate([tree.values[:, 0] for tree in trees])
+        centres = None if label.categorical else dict(enumerate(means.tolist()))
+        routing = Routing(spec, features, routes, keys, centres)
+        self._rows = table.run(stops_statement(routing), log, "count the rows that reach each node")
+
+    def sums_by_node(self, centre: float) -> list[np.ndarray]:
+        """As `Backend.sums_by_node`, about `centre`."""
+        found, n_classes = [], len(self._label.values)
+        for index, tree in enumerate(self._trees):
+            rows, nodes = self._rows_of(index)
+            weights, sums = result_column(rows, "n"), np.zeros((len(tree), n_classes + 1 if n_classes else 3))
+            if n_classes:
+                np.add.at(sums, (nodes, np.minimum(self._classes(rows)[0], n_classes)), weights)
+            else:
+                np.add.at(
+                    sums, nodes, np.column_stack([weights, *_moments(rows, tree.values[nodes, 0] - centre)])
+                )
+            found.append(sums)
+        return found
+
+    def metrics(self, class_weights: np.ndarray) -> list[MetricAccumulator]:
+        found = []
+        for index, tree in enumerate(self._trees):
+            (rows, nodes), metrics = self._rows_of(index), MetricAccumulator(len(class_weights))
+            weights, copies, scores = (
+                result_column(rows, "n"),
+                result_column(rows, "n_rows"),
+                tree.values[nodes],
+            )
+            if len(class_weights):
+                classes, unseen_labels = self._classes(rows)
+                grouped = Rows(np.empty((len(nodes), 0)), classes, weights, copies=copies)
+                metrics.add(grouped, scores, decide(scores, class_weights), unseen_labels)
+            else:
+                centre = float(tree.values[0, 0])
+                errors = [result_column(rows, name) for name in ("absolute", "squares")]
+                sums = [weights, *errors, *_moments(rows, scores[:, 0] - centre)]
+                metrics.add_sums(np.sum(sums, axis=1), centre, int(copies.sum()))
+            unseen = rows.filter(rows["unseen_at"].is_valid())
+            splits = result_column(unseen, "unseen_at").astype(np.int64) - self._firsts[index]
+            for feature, n_rows in zip(tree.feature[splits], result_column(unseen, "n_rows"), strict=True):
+                metrics.unseen[self._features[feature].name] += int(n_rows)
+            found.append(metrics)
+        return found
+
+    def _rows_of(self, tree: int) -> tuple[pa.Table, np.ndarray]:
+        nodes = result_column(self._rows, "node").astype(np.int64) - self._firsts[tree]
+        own = np.flatnonzero((nodes >= 0) & (nodes < len(self._trees[tree])))
+        return self._rows.take(to_arrow(own)), nodes[own]
+
+    def _classes(self, rows: pa.Table) -> tuple[np.ndarray, list]:
+        label = self._label
+        stored = stored_values(
+            rows["label"], label.type, _storage(rows["label"].type, label)
+        ).dictionary_encode()
+        classes, unseen_labels = label.classes_of(stored.dictionary)
+        return classes[1:].take(to_numpy(stored.indices)), unseen_labels
+
+
+def _storage(found: pa.DataType, label: Feature) -> pa.DataType:
+    """A later table may have floats where the label had integers."""
+    return pa.float64() if pa.types.is_floating(found) else STORAGE[label.type]
+
+
+def _moments(rows: pa.Table, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sum and the sum of squares about a centre that lies `shift` below each node's mean."""
+    weights, total, squares = (result_column(rows, name) for name in ("n", "total", "squares"))
+    return total + weights * shift, squares + (2 * total + weights * shift) * shift

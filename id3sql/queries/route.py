@@ -1,0 +1,118 @@
+"""Filtering a table's rows into nodes: each tree so far as one CASE over the user's own columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from id3sql.core.data.bins import Feature
+from id3sql.core.model.nodes import Nodes
+from id3sql.core.sql import literals
+from id3sql.queries.cases import CaseWriter
+from id3sql.queries.folds import COPIES, FoldKeys
+from id3sql.queries.statement import LARGE_FROM_TESTS, Cte, Select, search_case, spark_sized, statement
+from id3sql.queries.table import TableSpec
+
+
+class Route(NamedTuple):
+    tree: Nodes
+    numbers: Mapping[int, int]  # By the id of each node that is wanted, what the statement calls it.
+    rows: str = ""  # A test for the rows that this tree takes, if not all.
+
+
+class Routing(NamedTuple):
+    """Several trees share a statement when some are grown on folds. `keys` then says how rows are drawn."""
+
+    table: TableSpec
+    features: Sequence[Feature]
+    routes: Sequence[Route]
+    keys: FoldKeys | None = None
+    centres: Mapping[int, float] | None = None  # For regression: each node's mean, by its number.
+
+    @property
+    def weight(self) -> str:
+        return self.table.weight(self.frequency)
+
+    @property
+    def frequency(self) -> str:
+        return COPIES if self.keys and self.keys.splits_counts else self.table.role("frequency")
+
+    @property
+    def sums(self) -> list[str]:
+        """The select items that sum the rows of a group."""
+        weight = "weight * " if self.weight else ""
+        count = "sum(weight)" if weight else self.table.functions.as_double("count(*)")
+        if self.centres is None:
+            return [f"{count} AS n"]
+        offset = "(target - centre)"
+        return [
+            f"{count} AS n",
+            f"sum({weight}{offset}) AS total",
+            f"sum({weight}{offset} * {offset}) AS squares",
+        ]
+
+    @property
+    def group_by(self) -> list[str]:
+        return ["node", "label"] if self.centres is None else ["node"]
+
+    def ctes(self, columns: Sequence[str], hint: str = "") -> list[Cte]:
+        """Ends with the labelled rows: `node`, `label` or else `target` and `centre`, any `weight`, `columns`."""
+        table, dialect = self.table, self.table.functions.dialect
+        node = self.case()
+        if dialect.name == "spark" and node.count("WHEN ") >= LARGE_FROM_TESTS:
+            # As `spark_sized`, and it drops the rows of no node, for which a filter would repeat the CASE.
+            node = f"explode(array_compact(array({node})))"
+        label = table.columns[table.label]
+        items = [f"{node} AS node"]
+        items.append(f"{label.value} AS label" if self.centres is None else f"{table.target()} AS target")
+        items += [f"{self.weight} AS weight"] if self.weight else []
+        before = self.keys.ctes(table, len(self.routes)) if self.keys else []
+        select = Select([*items, *columns], "" if before else f"WHERE {table.is_labelled}", hint=hint)
+        materialized = table.functions.materializes
+        ctes = [*before, Cte("routed", "Filter each row into its node", select, materialized)]
+        if self.centres is not None:
+            nodes, means = zip(*sorted(self.centres.items()), strict=True)
+            mean = search_case(
+                "node", list(map(str, nodes[:-1])), [literals.number(dialect, each) for each in means]
+            )
+            select = Select(["*", f"{spark_sized(dialect, mean, 'node')} AS centre"])
+            ctes.append(
+                Cte("centred", "Sums of squares about the node's mean lose no digits", select, materialized)
+            )
+        return ctes
+
+    def case(self, stops_at_unseen: bool = False) -> str:
+        cases = []
+        for route in self.routes:
+            writer = CaseWriter(self.features, route.tree, self.table.columns, False, stops_at_unseen)
+            case = writer.case([str(route.numbers.get(node, "NULL")) for node in range(len(route.tree))])
+            cases.append(f"CASE WHEN {route.rows} THEN {case} END" if route.rows else case)
+        if len(cases) == 1:
+            return cases[0]
+        arms = "".join(f"\nWHEN {tree} THEN {case}" for tree, case in enumerate(cases))
+        return "CASE id3sql_tree" + arms.replace("\n", "\n  ") + "\nEND"
+
+
+def stops_statement(routing: Routing) -> str:
+    """Sums by node, by label, and by the first split that never saw a row's value."""
+    table = routing.table
+    splits = [
+        route._replace(
+            numbers={node: number for node, number in route.numbers.items() if route.tree.n_children[node]}
+        )
+        for route in routing.routes
+    ]
+    unseen_at = f"CAST({routing._replace(routes=splits).case(stops_at_unseen=True)} AS INT)"
+    columns = [
+        f"{spark_sized(table.functions.dialect, unseen_at, table.columns[table.label].reference)} AS unseen_at"
+    ]
+    columns.append(f"{routing.frequency} AS copies")
+    sums = [*routing.sums, f"{table.functions.as_double('sum(copies)')} AS n_rows"]
+    if routing.centres is None:
+        columns.append(f"{table.stored(table.label)} AS class")
+        keys, items = ["node", "unseen_at", "class"], ["node", "unseen_at", "class AS label"]
+    else:
+        keys = items = ["node", "unseen_at"]
+        sums.append(f"sum({'weight * ' * bool(routing.weight)}abs(target - centre)) AS absolute")
+    final = Select([*items, *sums], f"WHERE node IS NOT NULL\nGROUP BY {', '.join(keys)}")
+    return statement(table.sql, routing.ctes(columns), final)
