@@ -25,7 +25,7 @@ CASES = [
 def run(contender, case):
     fit = CONTENDERS[contender]
     fit(case.shallow, case.table.warm_up.path)
-    score, seconds, peaks = measure(lambda: fit(case, case.table.path), most_runs=3)
+    score, seconds, peaks = measure(lambda: fit(case, case.table.path), max_runs=3)
     return seconds, float(score(case.table.test.path)), peaks
 
 

@@ -26,7 +26,7 @@ def compare(work, table, peer, ours, theirs, must=None, aim=None, warm=True):
     if wanted("features", work, table):
         if warm:
             ours(), theirs()
-        seconds, peer_seconds = measure(ours, most_runs=7)[1], measure(theirs, most_runs=7)[1]
+        seconds, peer_seconds = measure(ours, max_runs=7)[1], measure(theirs, max_runs=7)[1]
         report(
             suite="features",
             work=work,

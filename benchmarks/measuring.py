@@ -76,8 +76,8 @@ def forest(table, depth, must=None, aim=None, **options):
     return Case(table, {"n_estimators": 20, "max_depth": depth, **options}, must, aim)
 
 
-def measure(call, most_runs=5):
-    """The result, the median seconds of up to `most_runs` runs, and the peak resident MB of this process,
+def measure(call, max_runs=5):
+    """The result, the median seconds of up to `max_runs` runs, and the peak resident MB of this process,
     of its largest Python worker and of the JVM."""
     peaks = {"driver": 0, "worker": 0, "jvm": 0}
     done, seconds = threading.Event(), []
@@ -99,7 +99,7 @@ def measure(call, most_runs=5):
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
-        while len(seconds) < most_runs and sum(seconds) < _ENOUGH_SECONDS:
+        while len(seconds) < max_runs and sum(seconds) < _ENOUGH_SECONDS:
             started = time.perf_counter()
             result = call()
             seconds.append(time.perf_counter() - started)

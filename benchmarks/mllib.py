@@ -8,7 +8,7 @@ from pyspark.ml.regression import DecisionTreeRegressor
 
 from benchmarks.tables import LABEL
 
-MOST_DEPTH = 30
+MAX_DEPTH = 30
 
 
 def fit(case, frame):
@@ -34,7 +34,7 @@ def fit(case, frame):
     vectors = preparation.transform(frame).select("features", target).cache()
     settings = {
         "labelCol": target,
-        "maxDepth": case.depth or MOST_DEPTH,
+        "maxDepth": case.depth or MAX_DEPTH,
         "maxBins": max(32, table.many_values + 1),
     }
     settings |= {"maxMemoryInMB": 1024, "seed": 0}

@@ -64,15 +64,15 @@ def compare_fits(spark, group, suite):
     table = group[0].table
     train, test, warm_up = (spark.read.parquet(each.path) for each in (table, table.test, table.warm_up))
     measure(lambda: mllib.fit(group[0].shallow, warm_up))
-    theirs, peer_seconds, peer_peaks = measure(lambda: mllib.fit(group[0], train), most_runs=7)
+    theirs, peer_seconds, peer_peaks = measure(lambda: mllib.fit(group[0], train), max_runs=7)
     peer_score = mllib.score(group[0], theirs, test)
     # ID3 branches more widely, so for it the training rows are compared too.
     with_training = "algorithm" not in group[0].options and not group[0].is_forest
     peer_training = mllib.score(group[0], theirs, train) if with_training else None
-    scan_seconds = measure(lambda: consume(train, "*"), most_runs=1)[1]
+    scan_seconds = measure(lambda: consume(train, "*"), max_runs=1)[1]
     for case in group:
         measure(lambda case=case: case.shallow.fit(warm_up))
-        ours, seconds, peaks = measure(lambda case=case: case.fit(train), most_runs=7)
+        ours, seconds, peaks = measure(lambda case=case: case.fit(train), max_runs=7)
         training = ours.training_score if with_training else None
         report(
             suite=suite,
@@ -110,8 +110,8 @@ def compare_uses(case, ours, theirs, table, warm_up, suite):
     timings = {}
     for name, use, peer_use, must, aim in uses:
         for call in {use, peer_use} - set(timings):
-            measure(lambda call=call: call(warm_up), most_runs=3)
-            timings[call] = measure(lambda call=call: call(table), most_runs=3)[1]
+            measure(lambda call=call: call(warm_up), max_runs=3)
+            timings[call] = measure(lambda call=call: call(table), max_runs=3)[1]
         report(
             suite=f"{suite}-use",
             work=f"{name}: {case}",
@@ -157,7 +157,7 @@ def compare_others(spark):
     for work, calls in pairs.items():
         if wanted("spark", work):
             for call in calls:
-                measure(lambda call=call: call(warm_up), most_runs=3)
+                measure(lambda call=call: call(warm_up), max_runs=3)
             seconds, peer_seconds = (measure(lambda call=call: call(table))[1] for call in calls)
             report(
                 suite="spark-use",

@@ -28,7 +28,7 @@ SERIES = {
 def run(engine, case):
     read = on_spark.start(memory="4g", reserve=False).read.parquet if engine == "Spark" else str
     case.fit(read((case.table if case.table.rows > t.MILLION else t.MIXED_1M).warm_up.path))
-    model, seconds, peaks = measure(lambda: case.fit(read(case.table.path)), most_runs=2)
+    model, seconds, peaks = measure(lambda: case.fit(read(case.table.path)), max_runs=2)
     return seconds, peaks, sum(map(len, model.nodes_by_tree))
 
 

@@ -50,14 +50,16 @@ class Table:
         """A folder of at least two files, written on first use."""
         folder = FOLDER / "-".join(str(value) for value in vars(self).values())
         if not folder.exists():
-            draft = folder.with_name(folder.name + "-draft")
-            draft.mkdir(parents=True, exist_ok=True)
+            temporary = folder.with_name(folder.name + "-draft")
+            temporary.mkdir(parents=True, exist_ok=True)
             cells_a_file = 20 * _ROWS_A_FILE
             n_files = 2 * -(-self.rows * (self.text + self.numeric) // (2 * cells_a_file))
             for part in range(n_files):
                 rows = self.rows * (part + 1) // n_files - self.rows * part // n_files
-                pq.write_table(self._generate(rows, part), draft / f"{part:04}.parquet", store_schema=False)
-            draft.rename(folder)
+                pq.write_table(
+                    self._generate(rows, part), temporary / f"{part:04}.parquet", store_schema=False
+                )
+            temporary.rename(folder)
         return str(folder)
 
     def _generate(self, rows, part):

@@ -134,7 +134,7 @@ def _log_fit(model: Model, prefix: str) -> None:
     run = mlflow.get_run(mlflow.active_run().info.run_id)  # type: ignore[union-attr]
     numbered = itertools.chain([prefix], (f"{prefix}_{number}" for number in itertools.count(2)))
     prefix = next(each for each in numbered if not any(key.startswith(f"{each}.") for key in run.data.params))
-    options = {**model.options.to_save(model.is_forest), "class_weight": model.options.class_weight}
+    options = {**model.options.to_save(model.learner), "class_weight": model.options.class_weight}
     params = {"label": model.label.name, **options}
     mlflow.log_params(
         {f"{prefix}.{name}": value for name, value in params.items() if value not in (None, [])}

@@ -66,7 +66,7 @@ def _steps(model: TreeModel, rows: pa.Table, table: str, dialect: str) -> dict[s
             "The entropy that is left once a feature is known, H(D given A).", "entropies", conditional
         ),
         "gain": model.gain_query(0, table, dialect),
-        "best_feature": "-- The feature of largest gain. The root splits on it, and each branch repeats these steps.\n"
+        "best_feature": "-- The feature of largest gain. The root splits on it; each branch does the same.\n"
         + model.training_sql(table, dialect)[0].sql,
         "prediction": "-- The finished tree.\n" + model.to_sql(table, dialect),
     }

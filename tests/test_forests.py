@@ -223,7 +223,7 @@ def test_permutation_importance_sees_the_cause_of_an_outcome_that_is_never_predi
 
 @pytest.mark.parametrize("options", [{}, {"task": "regression"}, {"algorithm": "id3"}])
 def test_the_size_rule_bounds_the_leaves_unless_an_option_does(monkeypatch, options):
-    monkeypatch.setattr("id3sql.training.learning._MOST_LEAVES", 50)
+    monkeypatch.setattr("id3sql.training.learning._MAX_LEAVES", 50)
     table = random_table(3, 2000, 0 if options.get("task") else 3, kinds=KINDS[:5])
     forest = grow(table, **options)
     assert all(30 < tree.n_leaves <= 50 for tree in forest.trees)
@@ -233,7 +233,7 @@ def test_the_size_rule_bounds_the_leaves_unless_an_option_does(monkeypatch, opti
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_a_bounded_forest_spends_its_leaves_on_rare_patterns(monkeypatch, task):
-    monkeypatch.setattr("id3sql.training.learning._MOST_LEAVES", 50)
+    monkeypatch.setattr("id3sql.training.learning._MAX_LEAVES", 50)
     rows = np.arange(20_000)
     frame = pd.DataFrame({f"flag{each}": rows // 20 == each for each in range(10)}).assign(y=rows < 200)
     predicted = grow(frame, task=task).predict(frame).prediction

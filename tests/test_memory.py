@@ -37,7 +37,7 @@ def test_counts_that_would_not_fit_are_refused(strategy, n_values):
 
 def test_long_text_is_left_out_without_being_listed(monkeypatch):
     monkeypatch.setattr("id3sql.core.data.profile.MAX_TEXT_MB", 1)
-    monkeypatch.setattr("id3sql.io.sources._MOST_TEXT_BYTES", 200_000)
+    monkeypatch.setattr("id3sql.io.sources._MAX_TEXT_BYTES", 200_000)
     table = pd.DataFrame(
         {"essay": [f"{each % 1500:01000}" for each in range(6000)], "x": np.arange(6000) % 3}
     )
@@ -53,9 +53,9 @@ def test_a_large_forest_predicts_the_same_from_counts_and_in_slices(monkeypatch,
     options = {"n_estimators": 5, "algorithm": algorithm, "weight": weights and "w", "strategy": "kernel"}
     plain = id3sql.fit_forest(table[:400], "y", **options)
     expected, plain_size = plain.predict(table, probabilities=True), len(pickle.dumps(plain.predictor))
-    monkeypatch.setattr("id3sql.kernel.predictor._MOST_PLAIN_VALUES", 0)
+    monkeypatch.setattr("id3sql.kernel.predictor._MAX_PLAIN_VALUES", 0)
     assert id3sql.fit_forest(table[:400], "y", **options).predict(table, probabilities=True).equals(expected)
-    monkeypatch.setattr("id3sql.kernel.predictor._MOST_SCORES", 1000)
+    monkeypatch.setattr("id3sql.kernel.predictor._MAX_SCORES", 1000)
     compact = id3sql.fit_forest(table[:400], "y", **options)
     assert compact.predict(table, probabilities=True).equals(expected)
     assert_same_evaluations(compact.held_out, plain.held_out)

@@ -1,4 +1,4 @@
-"""On random tables the SQL step, the kernel and a naive learner agree, and only the data decides a tree."""
+"""On random tables SQL, the kernel and a naive learner agree, and only the data decides a tree."""
 
 import datetime
 import zlib

@@ -19,7 +19,7 @@ from id3sql.backends.binned.spark.pickling import dumps
 @pytest.fixture
 def distributed(monkeypatch):
     """No table counts as small, so the executors hold the rows."""
-    monkeypatch.setattr("id3sql.backends.binned.spark.engine.SMALL_CELLS", 0)
+    monkeypatch.setattr("id3sql.backends.choice.SMALL_CELLS", 0)
 
 
 @pytest.mark.parametrize("strategy", ["sql", "kernel"])

@@ -86,6 +86,6 @@ def test_a_changing_source_without_a_cache_is_an_error(spark, monkeypatch, max_d
 
 
 def test_each_group_gets_a_task_of_its_own(spark):
-    addresses = spark.createDataFrame([(each,) for each in engine._addresses(7)], "address int")
+    addresses = spark.createDataFrame([(each,) for each in engine._partition_keys(7)], "address int")
     placed = addresses.repartition(7, "address").select("address", F.spark_partition_id()).collect()
     assert [partition for _, partition in sorted(placed, key=lambda row: row[1])] == list(range(7))

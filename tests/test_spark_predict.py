@@ -116,7 +116,7 @@ def test_faults_at_prediction_are_named(spark):
 
 
 def test_a_model_too_large_for_a_message_travels_as_a_file(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("id3sql.backends.binned.spark.code_distribution._MOST_INLINE_BYTES", 100)
+    monkeypatch.setattr("id3sql.backends.binned.spark.code_distribution._MAX_INLINE_BYTES", 100)
     table = numbered(random_table(7, 200))
     forest = id3sql.fit_forest(table, "y", n_estimators=5, strategy="kernel")
     assert_agrees(forest, to_spark(spark, table, tmp_path), table)

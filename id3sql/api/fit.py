@@ -35,8 +35,8 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
     `min_samples_leaf`, `prune` and `strategy`. With `cv`, `holdout` or `time`, `model.held_out` scores trees
     grown the same way, keeping each `group` together; the tree itself learns from all rows.
     """
-    settings = checked_options(options)
-    with fitting(data, label, settings) as (_, backend):
+    with fitting(data, label, checked_options(options)) as (_, backend):
+        settings = backend.options
         tests = plan_tests(backend, settings)
         learned, *tested = learn(
             backend, settings, [Sample(), *(sample for test in tests for sample in test)]
@@ -56,16 +56,16 @@ def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evalua
 
 
 @contextmanager
-def fitting(data: Any, label: str, options: Options, forest: bool = False) -> Iterator[tuple[Any, Backend]]:
+def fitting(data: Any, label: str, options: Options, learner: str = "tree") -> Iterator[tuple[Any, Backend]]:
     """The table's source, and the backend that has profiled it."""
     hints = training_hints(str(label), options)
     with Progress(options.progress) as progress, open_source(data, options.memory_limit, **hints) as source:
         schema = plan_schema(source, str(label), options)
 
         def needs_keys(table: TrainingTable) -> bool:
-            return forest or draws_folds(table, options)
+            return learner == "forest" or draws_folds(table, options)
 
-        with open_backend(source, schema, FitContext(options, progress), needs_keys, forest) as backend:
+        with open_backend(source, schema, FitContext(options, progress), needs_keys, learner) as backend:
             yield source, backend
 
 

@@ -14,7 +14,6 @@ from id3sql.api.forest import ForestModel
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.out_of_bag import curve_sizes, out_of_bag_metrics, permutation_importances
 from id3sql.core.data.sampling import Sample, salt_for
-from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import ForestFigures
 from id3sql.core.model.metrics import Scores
@@ -44,10 +43,10 @@ class _Candidate:
 def fit_forest(data: Any, label: str, **options: Any) -> ForestModel:
     """Grow a random forest. Besides `fit`'s options it takes `n_estimators`, `max_features`, `subspace`,
     `random_state`, `oob`, `permutation_importance` and `scoring`."""
-    settings = checked_options(options, forest=True)
-    with fitting(data, label, settings, forest=True) as (_, backend):
+    settings = checked_options(options, "forest")
+    with fitting(data, label, settings, "forest") as (_, backend):
         assert isinstance(backend, BinnedBackend)
-        return _forest(backend, _grow(backend, settings, [settings.n_estimators])[0])
+        return _forest(backend, _grow(backend, backend.options, [settings.n_estimators])[0])
 
 
 def search_forest(
@@ -62,21 +61,19 @@ def search_forest(
     The table is encoded once, and a smaller forest is the first trees of the largest.
     """
     sizes = sorted(
-        {checked_options({"n_estimators": size}, forest=True).n_estimators for size in _listed(n_estimators)}
+        {checked_options({"n_estimators": size}, "forest").n_estimators for size in _listed(n_estimators)}
     )
-    choices = [
-        checked_options({**options, "max_features": each}, forest=True) for each in _listed(max_features)
-    ]
+    choices = [checked_options({**options, "max_features": each}, "forest") for each in _listed(max_features)]
     if not sizes or not choices or not choices[0].oob:
         raise Id3SqlError(
             "A search needs oob=True, and at least one value of n_estimators and of max_features."
         )
-    with fitting(data, label, replace(choices[0], n_estimators=sizes[-1]), forest=True) as (_, backend):
+    with fitting(data, label, replace(choices[0], n_estimators=sizes[-1]), "forest") as (_, backend):
         assert isinstance(backend, BinnedBackend)
         results: list[tuple[float, tuple[float, ...]]] = []
         best: list[_Candidate] = []
-        for count in sorted({_n_candidates(backend.table, choice) for choice in choices}):
-            tried = _grow(backend, replace(choices[0], max_features=count), sizes)
+        for count in sorted({choice.n_candidates(len(backend.table.mapper.features)) for choice in choices}):
+            tried = _grow(backend, replace(backend.options, max_features=count), sizes)
             for each, size in zip(tried, sizes, strict=True):
                 if each.loss < math.inf and (found := each.held_out):
                     results.append(
@@ -90,7 +87,7 @@ def search_forest(
 
 def _grow(backend: BinnedBackend, options: Options, sizes: Sequence[int]) -> list[_Candidate]:
     """A forest of each of the ascending sizes."""
-    table, count = backend.table, _n_candidates(backend.table, options)
+    table, count = backend.table, options.n_candidates(len(backend.table.mapper.features))
     options = replace(options, max_features=count)
     samples = [
         Sample(bootstrap=salt_for("bootstrap", options.random_state, tree)) for tree in range(sizes[-1])
@@ -129,19 +126,6 @@ def _forest(
         )
     figures = ForestFigures(best.curve, tuple(rises.tolist()), search)
     return ForestModel(**model_fields(backend, best.options, best.learned, best.held_out), figures=figures)
-
-
-def _n_candidates(table: TrainingTable, options: Options) -> int:
-    n_features, wanted = len(table.mapper.features), options.max_features
-    if wanted is None:
-        wanted = 1 / 3 if options.regression else "sqrt"
-    if isinstance(wanted, str):
-        wanted = math.ceil(
-            {"sqrt": math.sqrt(n_features), "log2": math.log2(n_features), "all": n_features}[wanted]
-        )
-    elif isinstance(wanted, float):
-        wanted = round(wanted * n_features)
-    return min(max(wanted, 1), n_features)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from id3sql.api.evaluation import Evaluation
-from id3sql.backends.evaluation import LabelledTable, open_labelled
+from id3sql.api.evaluation import Evaluation, evaluate
 from id3sql.backends.in_place.prediction import predict_in_database
 from id3sql.backends.opening import open_source
 from id3sql.core.data.columns import require_columns
-from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import FittedModel
 from id3sql.core.model.outputs import plan_outputs
 from id3sql.core.options import check_choice
@@ -78,16 +75,11 @@ class Model(FittedModel):
         outputs.refuse_clashes(existing)
         return BatchPredictor(self, self.predictor, outputs)
 
-    def evaluate(self, data: Any, weight: str | None = None, frequency: str | None = None) -> Evaluation:
+    def evaluate(
+        self, data: Any, weight: str | None = None, frequency: str | None = None, **options: Any
+    ) -> Evaluation:
         """Score the rows that have a label. They weigh as in training, if they have those columns."""
-        given = {
-            role: name for role, name in (("weight", weight), ("frequency", frequency)) if name is not None
-        }
-        with self._open_labelled(data, given) as rows:
-            metrics = rows.metrics(self.predictor)
-        if metrics.n_rows == 0:
-            raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to evaluate on.")
-        return Evaluation.of(metrics.scores(self.classes, "given"))
+        return evaluate(self, data, weight, frequency, **options)
 
     def to_sql(
         self, table: str = "t", dialect: str = "spark", *, expression: bool = False, **options: Any
@@ -104,7 +96,7 @@ class Model(FittedModel):
 
     def describe(self) -> dict[str, Any]:
         """The summary and the rules or forest figures, ready for JSON."""
-        from id3sql.display.text import describe
+        from id3sql.display.description import describe
 
         return describe(self)
 
@@ -136,10 +128,6 @@ class Model(FittedModel):
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    def _open_labelled(self, data: Any, weights: Mapping[str, str]) -> AbstractContextManager[LabelledTable]:
-        described = (self.features, self.label, self.nodes_by_tree, self.predictor.router, self.file_defaults)
-        return open_labelled(data, *described, self.options, weights)
 
     def _ranked(self, figures: np.ndarray, name: str) -> pd.Series:
         import pandas as pd

@@ -22,7 +22,7 @@ from id3sql.api.model import Model
 from id3sql.api.stored_features import feature_content, json_numbers, read_feature
 from id3sql.api.tree import TreeModel
 from id3sql.core.atomic import replacing
-from id3sql.core.data.bins import Feature, beyond_all
+from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.errors import Id3SqlError
@@ -101,7 +101,7 @@ def _content(model: Model) -> dict[str, Any]:
         "features": [feature_content(feature) for feature in model.features],
         "label": {**feature_content(model.label), "arrow_type": str(model.label_type)},
         "class_weights": model.class_weights.tolist(),
-        "options": model.options.to_save(model.is_forest),
+        "options": model.options.to_save(model.learner),
         "summary": {**summary, "left_out": list(model.summary.left_out.items())},
         "held_out": held_out,
         "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.shareable_queries],
@@ -154,7 +154,7 @@ def _tree_content(tree: Nodes, features: list[Feature]) -> dict[str, Any]:
     for index, splits in splits_by_feature(tree.feature):
         if not features[index].categorical:
             values = tree.threshold_bits[splits].view(features[index].edges.dtype)
-            real = values != beyond_all(values.dtype)
+            real = values != infinite_threshold(values.dtype)
             thresholds[splits[real]] = np.array(json_numbers(values[real].tolist()), object)
     whole = np.all(tree.stats == np.floor(tree.stats)) and np.abs(tree.stats).max() < 2**53
     content = {name: getattr(tree, name).tolist() for name in _ARRAYS}
@@ -162,8 +162,8 @@ def _tree_content(tree: Nodes, features: list[Feature]) -> dict[str, Any]:
     stats = tree.stats.astype(np.int64) if whole else tree.stats
     if tree.stored_values is not None:
         content["values"] = tree.stored_values.T.tolist()
-    if tree.split_facts.size and tree.split_facts[:, SIGNAL_SHARE].any():
-        content["signal_share"] = tree.split_facts[:, SIGNAL_SHARE].tolist()
+    if tree.split_stats.size and tree.split_stats[:, SIGNAL_SHARE].any():
+        content["signal_share"] = tree.split_stats[:, SIGNAL_SHARE].tolist()
     if tree.prior_counts is not None:
         content["prior_counts"] = tree.prior_counts.tolist()
     return {**content, "threshold": thresholds.tolist(), "stats": stats.T.tolist()}
@@ -173,16 +173,16 @@ def _tree(content: dict[str, Any], features: list[Feature], n_classes: int, opti
     size = len(content["feature"])
     content = {**content, "pooled": np.isin(np.arange(size), content["pooled"])}
     arrays: dict[str, Any] = {name: np.array(content[name], dtype) for name, dtype in _ARRAYS.items()}
-    facts = np.zeros((size, 2 if "signal_share" in content else 0))
+    split_stats = np.zeros((size, 2 if "signal_share" in content else 0))
     if "signal_share" in content:
-        facts[:, SIGNAL_SHARE] = content["signal_share"]
+        split_stats[:, SIGNAL_SHARE] = content["signal_share"]
     tree = Nodes(
         **arrays,
         first_child=starts(arrays["n_children"]) + 1,
         code_start=starts(arrays["code_count"]),
         threshold_bits=np.zeros(size, np.int64),
         stats=_by_node(content["stats"]),
-        split_facts=facts,
+        split_stats=split_stats,
         multiway=options.algorithm != "cart",
         regression=n_classes == 0,
         stored_values=_by_node(content["values"]) if "values" in content else None,
@@ -193,7 +193,7 @@ def _tree(content: dict[str, Any], features: list[Feature], n_classes: int, opti
     for index, splits in splits_by_feature(tree.feature):
         if not features[index].categorical:
             dtype, values = features[index].edges.dtype, thresholds[splits]
-            values[np.equal(values, np.array(None))] = beyond_all(dtype)
+            values[np.equal(values, np.array(None))] = infinite_threshold(dtype)
             tree.threshold_bits[splits] = values.astype(dtype).view(np.int64)
     return tree
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from id3sql.api.evaluation import open_for_model
 from id3sql.api.model import Model
 from id3sql.backends.explanation import explain_splits
 from id3sql.backends.in_place.prediction import filter_in_database
@@ -106,8 +107,8 @@ class TreeModel(Model, FittedTree):
         )
 
     def _sums_by_node(self, data: Any) -> tuple[np.ndarray, float]:
-        """A labelled table's rows by the node where they stop, about the root's value; and their design effect."""
-        with self._open_labelled(data, {}) as rows:
+        """Labelled rows by the node where they stop, about the root's value; and their design effect."""
+        with open_for_model(self, data) as rows:
             sums = rows.sums_by_node(self.nodes.values[0, 0])
         if not sums or not sums[0].any():
             raise Id3SqlError(f"The table has no rows with a value of {self.label.name!r} to count.")

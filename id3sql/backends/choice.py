@@ -39,16 +39,16 @@ class Choice(NamedTuple):
     batches: Iterable[Any] | None  # The rows, in this process; None if they stay in Spark or their database.
 
 
-def choose_backend(source: Any, schema: Schema, options: Options, forest: bool) -> Choice:
+def choose_backend(source: Any, schema: Schema, options: Options, learner: str) -> Choice:
     """docs/architecture.md has this as a table."""
     names = _names(schema.columns)
-    automatic = options.strategy == "auto" and not forest
-    in_place = options.strategy == "sql" and not forest
+    automatic = options.strategy == "auto" and learner == "tree"
+    in_place = options.strategy == "sql" and learner == "tree"
     if isinstance(source, LocalSource):
         batches = source.read(names)
     elif isinstance(source, SqlSource):
-        most_rows = options.memory // (_BYTES_A_CELL * len(names))
-        if in_place or (automatic and not TEXTBOOK_BELOW_ROWS <= _count(source, most_rows + 1) <= most_rows):
+        max_rows = options.memory // (_BYTES_A_CELL * len(names))
+        if in_place or (automatic and not TEXTBOOK_BELOW_ROWS <= _count(source, max_rows + 1) <= max_rows):
             return Choice(True, None)
         batches = source.read(names)
     else:
@@ -69,11 +69,11 @@ def open_backend(
     schema: Schema,
     context: FitContext,
     needs_keys: Callable[[TrainingTable], bool] = lambda table: False,
-    forest: bool = False,
+    learner: str = "tree",
 ) -> Iterator[Backend]:
     """A backend that has profiled the table. `needs_keys` says if folds or bootstraps will be drawn."""
     options = context.options
-    in_place, batches = choose_backend(source, schema, options, forest)
+    in_place, batches = choose_backend(source, schema, options, learner)
     if in_place:
         opened = open_sql_table(source, batches, schema.columns, options.memory, context.log)
         with opened as sql_table, open_in_place(sql_table, source, schema, context) as backend:
@@ -82,7 +82,7 @@ def open_backend(
     with open_engine(source, batches, schema.columns, options.memory, context.notes) as (engine, scanned):
         table, rows = encode_table(engine, scanned, source, schema, context, needs_keys)
         n_cells = rows.n_rows * len(table.mapper.features) * options.n_estimators
-        is_small = forest and batches is not None and n_cells <= _SMALL_CELLS_IN_ALL_TREES
+        is_small = learner == "forest" and batches is not None and n_cells <= _SMALL_CELLS_IN_ALL_TREES
         by_sql = options.strategy == "sql" or (options.strategy == "auto" and is_small)
         yield BinnedBackend(table, context, rows, uses_kernel=not by_sql)
 

@@ -14,9 +14,9 @@ from id3sql.backends.binned.engine import Blocks
 from id3sql.backends.binned.scanning import accumulate_metrics, labelled_rows, rows_only, sum_by_node
 from id3sql.backends.choice import local_batches, open_engine, open_sql_table
 from id3sql.backends.in_place.backend import table_spec
+from id3sql.backends.in_place.node_sums import NodeSums
 from id3sql.backends.in_place.prediction import compares_as_fitted, database_columns
 from id3sql.backends.in_place.profiling import table_totals
-from id3sql.backends.in_place.stops import Stops
 from id3sql.backends.opening import open_source
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import require_columns
@@ -48,8 +48,8 @@ class LabelledTable:
     in_place: bool
 
     def metrics(self, predictor: Predictor) -> MetricAccumulator:
-        if self.in_place and len(self.trees) == 1:
-            stops, n_unlabelled = self._stops()
+        if self.in_place and predictor.is_single_tree:
+            stops, n_unlabelled = self._node_sums()
             metrics = stops.metrics(predictor.class_weights)[0]
             metrics.n_left_out += n_unlabelled
             return metrics
@@ -59,7 +59,7 @@ class LabelledTable:
     def sums_by_node(self, centre: float) -> list[np.ndarray]:
         """As `Backend.sums_by_node`, of all rows; nothing if there are none."""
         if self.in_place:
-            return self._stops()[0].sums_by_node(centre)
+            return self._node_sums()[0].sums_by_node(centre)
         roots = np.cumsum([0, *map(len, self.trees[:-1])])
         count = functools.partial(sum_by_node, self.router, roots, len(self.label.values), centre, None)
         sums = self._reduce([rows_only, count], np.add)
@@ -75,7 +75,7 @@ class LabelledTable:
             blocks = labelled_rows(scanned, self.schema, self.router, self.label)
             return engine.reduce(functools.reduce(Blocks.map, steps, blocks), merge)
 
-    def _stops(self) -> tuple[Stops, int]:
+    def _node_sums(self) -> tuple[NodeSums, int]:
         log = QueryLog()
         with open_sql_table(self.source, None, self.schema.columns, self.memory, QueryLog()) as table:
             spec = table_spec(table, self.schema)
@@ -87,7 +87,7 @@ class LabelledTable:
             n_unlabelled = table_totals(table, spec, not self.label.categorical, log).n_unlabelled
             every_row = [""] * len(self.trees)
             keys = FoldKeys(values=()) if len(self.trees) > 1 else None
-            return Stops(
+            return NodeSums(
                 table, spec, self.features, self.label, self.trees, every_row, keys, log
             ), n_unlabelled
 

@@ -24,7 +24,7 @@ class GrowerConfig:
     class_weights: np.ndarray
     samples: Sequence[Sample]
     subspaces: Subspaces
-    most_nodes: int  # In all the trees; see memory.py.
+    max_nodes: int  # In all the trees; see memory.py.
     target_mean: float
 
 

@@ -18,7 +18,7 @@ def node_bytes(params: SplitParams) -> int:
     return 70 + 8 * (params.n_classes or 3)
 
 
-def most_nodes(params: SplitParams, forest: bool, memory_limit: int) -> int:
+def max_nodes(params: SplitParams, forest: bool, memory_limit: int) -> int:
     """In all the trees of a fit."""
     copies = _COPIES_OF_A_NODE * (1 if forest else 2)
     return min(max(memory_limit, _ALWAYS_ALLOWED) // (copies * node_bytes(params)), MAX_NODES)

@@ -13,7 +13,7 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.core.machine import connect_duckdb
 from id3sql.io.database.cancelling import cancellable
 
-_LEAST_MEMORY = 256 * 2**20
+_MIN_MEMORY = 256 * 2**20
 
 
 def n_threads(memory_limit: int) -> int:
@@ -28,7 +28,7 @@ class PrivateDuckDb:
         self._failures: list[BaseException] = []
         database = connect_duckdb(
             threads=n_threads(memory_limit),
-            memory_limit=f"{max(memory_limit // 3, _LEAST_MEMORY)}B",
+            memory_limit=f"{max(memory_limit // 3, _MIN_MEMORY)}B",
             temp_directory=self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="id3sql-")),
             preserve_insertion_order=False,
         )

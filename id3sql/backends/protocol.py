@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from id3sql.backends.level import GrowerConfig, Level, OpenNodes
 from id3sql.core.data.columns import to_numpy
 from id3sql.core.data.sampling import Fold, Sample, folds
 from id3sql.core.data.training_table import TrainingTable
+from id3sql.core.model.constraints import check_monotone, positive_index
 from id3sql.core.model.metrics import MetricAccumulator
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import Options
@@ -87,6 +88,16 @@ class Backend(ABC):
             if mapper.n_classes
             else np.array([mapper.total_weight, mapper.target_mean, 0])
         )
+
+    @functools.cached_property
+    def options(self) -> Options:
+        """The fit's, checked against the table. `positive` is text, and is set if `monotone` needs it."""
+        options, mapper = self.context.options, self.table.mapper
+        check_monotone(options, mapper.label, mapper.features)
+        if options.regression or (options.positive is None and not options.monotone):
+            return options
+        positive = positive_index(options, mapper.label, lambda: self.totals) or 0
+        return replace(options, positive=str(mapper.label.values[positive]))
 
     @functools.cached_property
     def class_weights(self) -> np.ndarray:

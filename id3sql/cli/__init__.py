@@ -10,8 +10,7 @@ from typing import NoReturn
 
 import click
 
-from id3sql.cli import fitting, showing
-from id3sql.cli import predicting as scoring
+from id3sql.cli import evaluating, fitting, predicting, showing
 from id3sql.cli.console import prepare_console
 from id3sql.cli.sources import without_passwords
 from id3sql.cli.wording import in_flags
@@ -27,8 +26,8 @@ _PIPE_CLOSED = 141
         fitting.fit,
         fitting.forest,
         fitting.rank,
-        scoring.predict,
-        scoring.evaluate,
+        predicting.predict,
+        evaluating.evaluate,
         showing.show,
         showing.sql,
     ],
@@ -46,7 +45,7 @@ def main() -> NoReturn:
     terminated = False
 
     def terminate(number: int, frame: object) -> NoReturn:
-        """Stop as on Ctrl-C, which cancels Spark's jobs and removes drafts and temporary files."""
+        """Stop as on Ctrl-C, which cancels Spark's jobs and removes temporary files."""
         nonlocal terminated
         terminated = True
         raise KeyboardInterrupt

@@ -64,8 +64,8 @@ def emit(text: str, path: str | None = None) -> None:
     if path is None or path == "-":
         sys.stdout.write(text)
         return
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def json_text(result: object) -> str:

@@ -1,4 +1,4 @@
-"""The commands that apply a saved model to a table: predict and evaluate."""
+"""The command predict."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import click
 
 import id3sql
 from id3sql.cli import flags
-from id3sql.cli.console import binary_stdout, check_output, emit, json_text, note
+from id3sql.cli.console import binary_stdout, check_output, note
 from id3sql.cli.flags import Command, given
 from id3sql.cli.sources import open_sources
 from id3sql.core.data.file_options import File
@@ -59,22 +59,6 @@ def predict(model_path: str, data: str, out: str | None, as_json: bool, **option
         else:
             schema, batches = predictions.on_spark(model, spark, table, options)
         _write(batches, schema, out, as_json)
-
-
-@click.command(cls=Command)
-@click.argument("model_path", metavar="MODEL")
-@click.argument("data")
-@flags.WEIGHTS
-@flags.AS_JSON
-@flags.SOURCE
-def evaluate(model_path: str, data: str, as_json: bool, **options: Any) -> None:
-    """Compare a saved model's predictions with DATA's labels."""
-    model = id3sql.load(model_path)
-    with open_sources(data, options) as sources:
-        options = given(options)
-        table = sources.table(**model.file_hints(labelled=True, **options))
-        evaluation = model.evaluate(table, **options)
-    emit(json_text(evaluation.to_dict()) if as_json else str(evaluation))
 
 
 def _write(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: str | None, as_json: bool) -> None:

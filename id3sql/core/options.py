@@ -22,16 +22,26 @@ CHOICES = {
     "strategy": ("auto", "sql", "kernel"),
     "subspace": ("uniform", "proportional", "strong", "weak", "weighted"),
     "scoring": ("log_loss", "accuracy", "auc", "mse", "mae", "r2"),
+    "loss": ("log_loss", "squared_error", "absolute_error", "quantile", "poisson"),
 }
 _REGRESSION_SCORINGS = ("mse", "mae", "r2")
 # The options that name a column which is read, but is no feature.
 COLUMN_ROLES = ("weight", "frequency", "group", "time")
 DEFAULT_HOLDOUT = 0.2
-TREE_ONLY = ("cv", "holdout")
-FOREST_ONLY = ("n_estimators", "max_features", "subspace", "oob", "permutation_importance", "scoring")
+_TREE_RULES = ("algorithm", "criterion", "prune", "strategy")
+_ENSEMBLE = ("n_estimators", "max_features")
+_BOOSTING = ("loss", "quantile", "learning_rate", "subsample", "l2_regularization", "early_stopping")
+# By learner, the options that not all of them take.
+LEARNER_OPTIONS = {
+    "tree": (*_TREE_RULES, "cv", "holdout"),
+    "forest": (*_TREE_RULES, *_ENSEMBLE, "subspace", "oob", "permutation_importance", "scoring"),
+    "boosting": (*_ENSEMBLE, *_BOOSTING, "cv", "holdout"),
+}
 _LEAST = {"max_depth": 0, "max_leaves": 1, "min_samples_leaf": 1, "max_bins": 2, "n_estimators": 1, "cv": 2}
-# These steer the work, or score it, and never change the model; a saved model does not hold them.
-_NOT_SAVED = ("validation", "strategy", "progress", "memory_limit", "task_memory", *TREE_ONLY)
+# A saved model does not hold these. Most steer the work or score it; the last two are saved in other forms.
+_NOT_SAVED = ("validation", "strategy", "progress", "memory_limit", "task_memory", "cv", "holdout")
+_NOT_SAVED_AS_OPTIONS = (*_NOT_SAVED, "class_weight", "ordered")
+_MAX_ROUNDS_WHEN_STOPPING = 2000
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,8 @@ class Options:
     group: str | None = None
     time: str | None = None
     class_weight: str | Mapping[Any, float] | None = None
+    positive: Any = None
+    monotone: Mapping[str, int] | None = None
     max_depth: int | None = None
     max_leaves: int | None = None
     min_samples_leaf: int | None = None
@@ -70,6 +82,12 @@ class Options:
     oob: bool = True
     permutation_importance: bool = False
     scoring: str | None = None
+    loss: str | None = None
+    quantile: float | None = None
+    learning_rate: float | None = None
+    subsample: float | None = None
+    l2_regularization: float | None = None
+    early_stopping: bool = True
 
     @property
     def regression(self) -> bool:
@@ -84,22 +102,40 @@ class Options:
         """The column of each of `COLUMN_ROLES` that has one."""
         return {role: getattr(self, role) for role in COLUMN_ROLES if getattr(self, role) is not None}
 
-    def to_save(self, forest: bool) -> dict[str, Any]:
-        skipped = {*_NOT_SAVED, "class_weight", "ordered", *(() if forest else FOREST_ONLY)}
-        kept = {name: value for name, value in vars(self).items() if name not in skipped}
+    def n_candidates(self, n_features: int) -> int:
+        """`max_features` as a count. Its default is a forest's."""
+        wanted = self.max_features or (1 / 3 if self.regression else "sqrt")
+        if isinstance(wanted, str):
+            by_name = {"sqrt": math.sqrt(n_features), "log2": math.log2(n_features), "all": n_features}
+            wanted = math.ceil(by_name[wanted])
+        elif isinstance(wanted, float):
+            wanted = round(wanted * n_features)
+        return min(max(wanted, 1), n_features)
+
+    def to_save(self, learner: str) -> dict[str, Any]:
+        saved = option_names(learner) - set(_NOT_SAVED_AS_OPTIONS)
+        kept = {name: value for name, value in vars(self).items() if name in saved}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
 
 
-def checked_options(given: Mapping[str, Any], *, forest: bool = False) -> Options:
-    known = {field.name for field in dataclasses.fields(Options)} - set(TREE_ONLY if forest else FOREST_ONLY)
+def option_names(learner: str) -> set[str]:
+    not_for_all = {name for names in LEARNER_OPTIONS.values() for name in names}
+    return {field.name for field in dataclasses.fields(Options)} - not_for_all | set(LEARNER_OPTIONS[learner])
+
+
+def checked_options(given: Mapping[str, Any], learner: str = "tree") -> Options:
+    known, forest = option_names(learner), learner == "forest"
     if given.get("time") is not None:  # The bag cannot tell how a forest does on later rows.
         known.add("holdout")
     for name in given:
         if name not in known:
             raise Id3SqlError(f"There is no option {name!r} here. {suggestion(name, sorted(known))}")
     values = {name: _checked(name, value) for name, value in given.items() if value is not None}
+    if learner == "boosting":
+        _set_boosting_defaults(values)
     regression = values.get("task") == "regression"
-    algorithm = values.setdefault("algorithm", "cart" if forest or regression else "id3")
+    needs_cart = learner != "tree" or regression or values.get("monotone")
+    algorithm = values.setdefault("algorithm", "cart" if needs_cart else "id3")
     criteria = ["variance"] if regression else ["gini", "entropy"] if algorithm == "cart" else ["entropy"]
     if forest:  # Entropy measures a little better there, and sees a rare class sooner.
         criteria = criteria[::-1]
@@ -118,6 +154,21 @@ def checked_options(given: Mapping[str, Any], *, forest: bool = False) -> Option
     return options
 
 
+def _set_boosting_defaults(values: dict[str, Any]) -> None:
+    """Those that need no table. training/boosting/defaults.py has the rest."""
+    by_task = "squared_error" if values.get("task") == "regression" else "log_loss"
+    loss = values.setdefault("loss", "quantile" if "quantile" in values else by_task)
+    task = "classification" if loss == "log_loss" else "regression"
+    if values.setdefault("task", task) != task:
+        raise Id3SqlError(f"loss={loss!r} is for {task}, not for task={values['task']!r}.")
+    if loss == "quantile":
+        values.setdefault("quantile", 0.5)
+    elif "quantile" in values:
+        raise Id3SqlError(f"quantile goes with loss='quantile'; loss={loss!r} ignores it.")
+    if values.get("early_stopping", True):
+        values.setdefault("n_estimators", _MAX_ROUNDS_WHEN_STOPPING)
+
+
 def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise Id3SqlError(f"{name} must be one of {listing(choices)}, not {value!r}.")
@@ -127,7 +178,8 @@ def _checked(name: str, value: Any) -> Any:
     if name in CHOICES:
         if isinstance(value, str):
             spelling = value.lower().replace("_", "-").replace(".", "")
-            value = next((each for each in CHOICES[name] if each.replace("_", "-") == spelling), value)
+            by_spelling = {each.replace("_", "-"): each for each in CHOICES[name]}
+            value = by_spelling.get(spelling) or by_spelling.get(f"{spelling}-error", value)
         check_choice(name, value, CHOICES[name])
     elif name in _LEAST or name == "random_state":
         least = _LEAST.get(name, 0)
@@ -139,10 +191,17 @@ def _checked(name: str, value: Any) -> Any:
         return tuple(dict.fromkeys(map(str, names)))
     elif name in ("memory_limit", "task_memory"):
         return _bytes(name, value)
-    elif name == "min_gain":
+    elif name in ("min_gain", "l2_regularization"):
         if not (_is_number(value) and value >= 0):
-            raise Id3SqlError(f"min_gain must be a number of at least 0, not {value!r}.")
+            raise Id3SqlError(f"{name} must be a number of at least 0, not {value!r}.")
         return float(value)
+    elif name in ("learning_rate", "subsample", "quantile"):
+        if not (_is_number(value) and 0 < value <= 1) or (name, value) == ("quantile", 1):
+            top = "below 1" if name == "quantile" else "at most 1"
+            raise Id3SqlError(f"{name} must be a number above 0 and {top}, not {value!r}.")
+        return float(value)
+    elif name == "monotone":
+        return _directions(value)
     elif name == "holdout" and value != "auto" and not (_is_number(value) and 0 < value < 1):
         raise Id3SqlError(f"holdout must be a share between 0 and 1, such as 0.2, not {value!r}.")
     elif name == "ordered":
@@ -157,7 +216,7 @@ def _checked(name: str, value: Any) -> Any:
             raise Id3SqlError(
                 f"class_weight must be 'balanced' or a positive weight by class, not {value!r}."
             )
-    elif name in ("progress", "oob", "permutation_importance"):
+    elif name in ("progress", "oob", "permutation_importance", "early_stopping"):
         if not isinstance(value, Hashable) or value not in (True, False):
             raise Id3SqlError(f"{name} must be True or False, not {value!r}.")
         return bool(value)
@@ -176,6 +235,17 @@ def _levels(ordered: Any) -> dict[str, tuple[Any, ...]]:
             f"not {ordered!r}."
         )
     return {str(name): tuple(levels) for name, levels in ordered.items()}
+
+
+def _directions(monotone: Any) -> dict[str, int] | None:
+    if not isinstance(monotone, Mapping) or not all(
+        _is_number(each) and each in (-1, 0, 1) for each in monotone.values()
+    ):
+        raise Id3SqlError(
+            f"monotone must give each column 1 (rising) or -1 (falling), as in {{'income': -1}}, "
+            f"not {monotone!r}."
+        )
+    return {str(name): int(direction) for name, direction in monotone.items() if direction} or None
 
 
 def _max_features(value: Any) -> int | float | str:
@@ -197,6 +267,10 @@ def _check_together(options: Options) -> None:
         )
     if options.regression and options.class_weight is not None:
         raise Id3SqlError("class_weight has no meaning in regression. Use weight for row weights.")
+    if options.regression and options.positive is not None:
+        raise Id3SqlError("positive names a class, but this is a regression. Leave it out.")
+    if options.monotone and options.algorithm != "cart":
+        raise Id3SqlError(f"monotone needs algorithm='cart', not {options.algorithm!r}.")
     if options.regression and options.prune in ("mdl", "error"):
         raise Id3SqlError(
             f"prune={options.prune!r} counts classes. For regression use prune='cost-complexity'."

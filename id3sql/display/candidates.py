@@ -13,7 +13,7 @@ from id3sql.core.data.columns import to_python
 from id3sql.core.data.thresholds import threshold_bits
 from id3sql.core.model.conditions import Condition
 from id3sql.core.model.fitted import FittedTree
-from id3sql.display.wording import MOST_VALUES
+from id3sql.display.wording import MAX_VALUES
 
 
 class Branch(NamedTuple):
@@ -79,7 +79,7 @@ class Candidate:
 
     def _set(self, codes: np.ndarray) -> str:
         values = tuple(self.feature.values[code - 1] for code in sorted(codes) if code)
-        return Condition(self.feature.name, values, missing=0 in codes).test(MOST_VALUES)
+        return Condition(self.feature.name, values, missing=0 in codes).test(MAX_VALUES)
 
     def _ranges(self, left: np.ndarray, right: np.ndarray) -> tuple[str, str]:
         name = self.feature.name

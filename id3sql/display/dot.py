@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 
 from id3sql.core.model.fitted import FittedTree
-from id3sql.display.folding import Top, checked_limit
+from id3sql.display.folding import FoldedTree, checked_limit
 from id3sql.display.palette import EDGE, Palette, box_lines
 from id3sql.display.svg import edge_width
-from id3sql.display.wording import MOST_VALUES, printable, shortened
+from id3sql.display.wording import MAX_VALUES, printable, shortened
 
 _LONGEST_LINE = 200
 
 
 def tree_dot(model: FittedTree, max_nodes: int | None = None) -> str:
     """The whole tree, unless `max_nodes` is given."""
-    top = Top(model, math.inf if max_nodes is None else checked_limit("max_nodes", max_nodes))
+    top = FoldedTree(model, math.inf if max_nodes is None else checked_limit("max_nodes", max_nodes))
     palette, rows = Palette(top), model.nodes.rows
     lines = [
         f'node [shape=box, style="rounded,filled", color="{EDGE}", fontname="Helvetica"]',
@@ -33,7 +33,7 @@ def tree_dot(model: FittedTree, max_nodes: int | None = None) -> str:
             words.append(top.folded_words(node) if top.is_folded(node) else f"{top.feature(node)}?")
         lines.append(f'{node} [label={_quoted(*words)}, fillcolor="{palette.fill(node)}"]')
         if node:
-            test = _quoted(" " + top.condition(node).test(MOST_VALUES))
+            test = _quoted(" " + top.condition(node).test(MAX_VALUES))
             width = edge_width(rows[node] / rows[0])
             lines.append(f"{model.parents[node]} -> {node} [label={test}, penwidth={width:.1f}]")
     return "digraph tree {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"

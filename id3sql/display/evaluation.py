@@ -6,7 +6,7 @@ from id3sql.core.model.metrics import Scores
 from id3sql.display.document import Element, Lines, TextTable, as_html, as_text, facts, fragment
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
 
-_MOST_CLASSES_IN_MATRIX = 20
+_MAX_CLASSES_IN_MATRIX = 20
 
 
 def evaluation_text(evaluation: Scores) -> str:
@@ -32,6 +32,7 @@ def scope_words(evaluation: Scores) -> str:
     rows = counted(evaluation.n_rows, "row")
     return {
         "given": rows,
+        "validation": f"a validation table of {rows}",
         "holdout": f"a holdout of {rows}",
         "cross-validation": f"{len(evaluation.fold_scores)}-fold cross-validation of {rows}",
         "out-of-bag": f"{rows}, out of the bag",
@@ -78,7 +79,7 @@ def _by_class(evaluation: Scores) -> list[Element]:
         for name, row, pair in zip(names, evaluation.matrix, rates, strict=True)
     ]
     confusion: Element = Lines(f"The confusion matrix of {len(names):,} classes is in `.confusion`.")
-    if len(names) <= _MOST_CLASSES_IN_MATRIX:
+    if len(names) <= _MAX_CLASSES_IN_MATRIX:
         cells = [(name, *map(count, row)) for name, row in zip(names, evaluation.matrix, strict=True)]
         confusion = TextTable(("actual \\ predicted", *names), cells)
     return [confusion, TextTable(("class", "rows", "precision", "recall"), by_class)]

@@ -16,33 +16,33 @@ from id3sql.core.model.nodes import LEAF, VARIANCE
 from id3sql.display.wording import amount, class_names, counted, percent
 
 
-class Top:
+class FoldedTree:
     """The top of a tree: breadth first, and within a level the larger nodes first.
 
     A node is open, with its children shown, or folded. An open node with very many branches shows the
-    largest, and a placeholder for the rest. `most_ends` bounds the displayed leaves, and so the width.
+    largest, and a placeholder for the rest. `max_ends` bounds the displayed leaves, and so the width.
     """
 
     def __init__(
         self,
         model: FittedTree,
-        most_nodes: float = math.inf,
-        most_ends: float = math.inf,
-        most_depth: float = math.inf,
+        max_nodes: float = math.inf,
+        max_ends: float = math.inf,
+        max_depth: float = math.inf,
     ) -> None:
         self.model, self.nodes = model, model.nodes
         self.children: dict[int, list[int]] = {}  # Of the open nodes, a parent before its children.
         self.classes = class_names(model.classes)
-        fits = len(self.nodes) <= most_nodes and self.nodes.n_leaves <= most_ends
-        max_branches = math.inf if fits else min(most_nodes / 3, most_ends * 2 / 3)
+        fits = len(self.nodes) <= max_nodes and self.nodes.n_leaves <= max_ends
+        max_branches = math.inf if fits else min(max_nodes / 3, max_ends * 2 / 3)
         n_nodes, n_ends, queue = 1, 1, [(0, 0.0, 0)]
         while queue:
             depth, _, node = heapq.heappop(queue)
             children = list(self.nodes.children(node))
             n_slots = int(min(len(children), max(max_branches / 2 if node else max_branches, 3)))
-            if not children or depth >= most_depth:
+            if not children or depth >= max_depth:
                 continue
-            if n_nodes + n_slots > most_nodes or n_ends + n_slots - 1 > most_ends:
+            if n_nodes + n_slots > max_nodes or n_ends + n_slots - 1 > max_ends:
                 continue
             if n_slots < len(children):
                 largest = np.argsort(-self.nodes.rows[children], kind="stable")[: n_slots - 1]

@@ -22,10 +22,10 @@ def clipped(text: str, size: float, width: float) -> str:
     return text if fitting == len(text) else text[: _fitting(text, size, width - size)].rstrip() + "…"
 
 
-def wrapped(text: str, size: float, width: float, most_lines: int) -> list[str]:
+def wrapped(text: str, size: float, width: float, max_lines: int) -> list[str]:
     """Lines break at a space if they can, and the last is clipped."""
     lines: list[str] = []
-    while len(lines) < most_lines - 1 and (fitting := _fitting(text, size, width)) < len(text):
+    while len(lines) < max_lines - 1 and (fitting := _fitting(text, size, width)) < len(text):
         space = text.rfind(" ", 3, fitting + 1)
         end = space if space > 0 else fitting
         lines.append(text[:end])

@@ -8,7 +8,7 @@ from id3sql.display.document import Heading, Lines, as_html, fragment
 from id3sql.display.summary import summary_elements, title
 from id3sql.display.svg import picture_top, top_svg
 
-_MOST_BARS = 10
+_MAX_BARS = 10
 
 
 def notebook_html(model: FittedModel) -> str:
@@ -21,5 +21,5 @@ def notebook_html(model: FittedModel) -> str:
             parts.append(Lines(hint).html())
     parts.append(as_html(summary_elements(model)))
     if isinstance(model, FittedForest):
-        parts += [importances_html(model, _MOST_BARS), curve_svg(model)]
+        parts += [importances_html(model, _MAX_BARS), curve_svg(model)]
     return fragment("\n".join(parts))

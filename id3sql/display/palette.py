@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from id3sql.display.folding import Top
+from id3sql.display.folding import FoldedTree
 from id3sql.display.wording import percent
 
 INK = "#1b1f24"  # Legible on every fill.
@@ -18,7 +18,7 @@ class Palette:
     """Two classes are coloured by the second one's rate and regression by the mean: blue below the whole
     table's, and orange above. More classes get a hue each, stronger in purer nodes."""
 
-    def __init__(self, top: Top) -> None:
+    def __init__(self, top: FoldedTree) -> None:
         self.top = top
         shown = [0, *(child for children in top.children.values() for child in children)]
         self.by_scale = len(top.classes) in (0, 2)
@@ -58,7 +58,7 @@ class Palette:
         return _tint(hue, (value - self._middle) / (end - self._middle))
 
 
-def box_lines(top: Top, node: int) -> list[str]:
+def box_lines(top: FoldedTree, node: int) -> list[str]:
     """A node's prediction, its class share or standard deviation, and its rows."""
     if len(top.classes) == 2:
         detail = f"{percent(top.rate(node, 1))} are {top.classes[1]}"

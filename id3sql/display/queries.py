@@ -9,7 +9,7 @@ from id3sql.core.sql.query_log import Query
 from id3sql.display.document import Code, Element, Heading, Lines, TextTable, as_text
 from id3sql.display.wording import class_names, counted, some_of
 
-_MOST_CLASSES = 50
+_MAX_CLASSES = 50
 
 
 def queries_text(model: FittedModel) -> str:
@@ -44,7 +44,7 @@ def _key(model: FittedModel) -> list[Element]:
     lines = ["They sum each partition's counts by node, feature, value and label, all given by number."]
     if model.classes:
         classes = [f"{index} = {name}" for index, name in enumerate(class_names(model.classes))]
-        lines.append(f"Classes of {model.label.name}: {some_of(classes, _MOST_CLASSES)}.")
+        lines.append(f"Classes of {model.label.name}: {some_of(classes, _MAX_CLASSES)}.")
     if not model.is_forest:
         lines.append(
             "For the same steps over your own table, see model.training_sql(), or id3sql sql --training."

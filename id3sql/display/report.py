@@ -8,7 +8,7 @@ from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
 from id3sql.display.charts import curve_svg, importances_html
 from id3sql.display.document import Lines, TextTable, as_html, asset
 from id3sql.display.evaluation import evaluation_elements
-from id3sql.display.folding import Top
+from id3sql.display.folding import FoldedTree
 from id3sql.display.queries import queries_elements
 from id3sql.display.rules import rules_element
 from id3sql.display.summary import summary_elements, title
@@ -19,8 +19,8 @@ from id3sql.display.wording import counted, markup
 _PICTURE_ENDS = 18
 _OUTLINE_NODES = 2000
 _OUTLINE_DEPTH = 60  # Browsers limit how deep elements nest.
-_FIRST_RULES, _MOST_RULES = 12, 100
-_MOST_BARS = 30
+_FIRST_RULES, _MAX_RULES = 12, 100
+_MAX_BARS = 30
 
 
 def report_html(model: FittedModel) -> str:
@@ -29,7 +29,7 @@ def report_html(model: FittedModel) -> str:
         sections |= {"Out-of-bag curve": curve_svg(model), "First tree": _tree(model.trees[0])}
     elif isinstance(model, FittedTree):
         sections["Tree"] = _tree(model)
-    sections["Importances"] = importances_html(model, _MOST_BARS)
+    sections["Importances"] = importances_html(model, _MAX_BARS)
     if isinstance(model, FittedTree):
         sections["Rules"] = _rules(model)
     sections |= {"Evaluation": _evaluation(model), "Queries": _queries(model)}
@@ -69,18 +69,18 @@ def _left_out(model: FittedModel) -> str:
 
 
 def _tree(model: FittedTree) -> str:
-    outlined = Top(model, _OUTLINE_NODES, most_depth=_OUTLINE_DEPTH)
+    outlined = FoldedTree(model, _OUTLINE_NODES, max_depth=_OUTLINE_DEPTH)
     note = Lines(f"{outlined.note()} {SEE_ALL}").html() if outlined.note() else ""
     return (
         '<p class="tools"><button data-zoom="in">Zoom in</button><button data-zoom="out">Zoom out</button>'
         '<button data-zoom="fit">Fit</button> Click a node to fold it, and drag to move.</p>'
-        f'<div class="picture">{top_svg(Top(model, most_ends=_PICTURE_ENDS))}</div>'
+        f'<div class="picture">{top_svg(FoldedTree(model, max_ends=_PICTURE_ENDS))}</div>'
         f'<details class="outline"><summary>Outline of {counted(outlined.n_shown, "node")}</summary>'
         f'{note}<div class="wide">{_outline(outlined)}</div></details>'
     )
 
 
-def _outline(top: Top) -> str:
+def _outline(top: FoldedTree) -> str:
     parts = []
     for node, depth, closing in top.depth_first():
         if closing:
@@ -97,7 +97,7 @@ def _outline(top: Top) -> str:
 
 def _rules(model: FittedTree) -> str:
     leaves = np.flatnonzero(model.nodes.n_children == 0)
-    largest = leaves[np.argsort(-model.nodes.rows[leaves], kind="stable")[:_MOST_RULES]]
+    largest = leaves[np.argsort(-model.nodes.rows[leaves], kind="stable")[:_MAX_RULES]]
     which = "Largest first"
     if len(largest) < len(leaves):
         which = f"The {len(largest)} largest of {len(leaves):,} rules (model.rules() has all)"

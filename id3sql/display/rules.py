@@ -11,7 +11,7 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, MEAN, VARIANCE
 from id3sql.display.document import TextTable
-from id3sql.display.wording import MOST_VALUES, amount, class_names, count, percent
+from id3sql.display.wording import MAX_VALUES, amount, class_names, count, percent
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,10 +37,10 @@ def rule_records(model: FittedTree) -> list[dict[str, Any]]:
 
 
 def rules_text(model: FittedTree) -> str:
-    return rules_element(model, np.flatnonzero(model.nodes.feature == LEAF), most_values=None).text()
+    return rules_element(model, np.flatnonzero(model.nodes.feature == LEAF), max_values=None).text()
 
 
-def rules_element(model: FittedTree, leaves: np.ndarray, most_values: int | None = MOST_VALUES) -> TextTable:
+def rules_element(model: FittedTree, leaves: np.ndarray, max_values: int | None = MAX_VALUES) -> TextTable:
     """The rule comes last, where its length disturbs no other column."""
     figures, predicted = _figures(model, leaves, None, None), model.node_predictions[leaves].tolist()
     shown: dict[str, Callable[[Any], str]] = {"rows": count, "share": percent}
@@ -51,7 +51,7 @@ def rules_element(model: FittedTree, leaves: np.ndarray, most_values: int | None
         predictions = [amount(mean, np.sqrt(model.nodes.stats[0, VARIANCE])) for mean in predicted]
         shown["sd"] = amount
     shown["lift"] = lambda lift: "-" if np.isnan(lift) else f"{lift:.2f}"
-    rules = [model.rule(leaf, most_values) for leaf in leaves]
+    rules = [model.rule(leaf, max_values) for leaf in leaves]
     cells = [map(write, figures[name].tolist()) for name, write in shown.items()]
     rows = list(zip(map(str, leaves), predictions, *cells, rules, strict=True))
     return TextTable(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))

@@ -24,8 +24,8 @@ _SCORINGS = {
     "r2": "R²",
 }
 _LIMITS = ("max_depth", "max_leaves", "min_samples_leaf", "min_gain")
-_MOST_IMPORTANCES = 5
-_MOST_LEFT_OUT = 10
+_MAX_IMPORTANCES = 5
+_MAX_LEFT_OUT = 10
 
 
 def title(model: FittedModel) -> str:
@@ -42,12 +42,12 @@ def summary_elements(model: FittedModel) -> list[Element]:
     elif isinstance(model, FittedTree):
         pairs += [*_tree_shape(model), *_growth(model), *_scores(model)]
     important = [f"{name} {percent(share)}" for name, share in ranked(model, model.importances) if share > 0]
-    pairs += [("Importances", some_of(important, _MOST_IMPORTANCES))] if important else []
+    pairs += [("Importances", some_of(important, _MAX_IMPORTANCES))] if important else []
     if not isinstance(model, FittedForest):
         return [facts(pairs)]
     if model.figures.permutation:
         rises = [f"{name} {decimals(rise)}" for name, rise in ranked(model, model.figures.permutation)]
-        pairs.append((f"Shuffling costs, in {scoring_words(model)}", some_of(rises, _MOST_IMPORTANCES)))
+        pairs.append((f"Shuffling costs, in {scoring_words(model)}", some_of(rises, _MAX_IMPORTANCES)))
     return [facts(pairs), *_search(model)]
 
 
@@ -94,7 +94,7 @@ def _rows(model: FittedModel) -> Facts:
     for name, reason in summary.left_out.items():
         by_reason.setdefault(reason, []).append(name if name.strip() else repr(name))
     return pairs + [
-        ("Left out", f"{some_of(names, _MOST_LEFT_OUT)} ({reason})") for reason, names in by_reason.items()
+        ("Left out", f"{some_of(names, _MAX_LEFT_OUT)} ({reason})") for reason, names in by_reason.items()
     ]
 
 

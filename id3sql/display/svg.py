@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from id3sql.core.model.conditions import Condition
 from id3sql.core.model.fitted import FittedTree
-from id3sql.display.folding import Top, checked_limit
+from id3sql.display.folding import FoldedTree, checked_limit
 from id3sql.display.layout import centres, clipped, text_width, wrapped
 from id3sql.display.palette import EDGE, INK, Palette, box_lines
 from id3sql.display.summary import title
 from id3sql.display.text import node_line
-from id3sql.display.wording import MOST_VALUES, markup, printable
+from id3sql.display.wording import MAX_VALUES, markup, printable
 
 _MAX_LEAVES_SHOWN = 12
 _FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
@@ -57,13 +57,13 @@ def tree_svg(model: FittedTree, max_nodes: int | None = None) -> str:
     return top_svg(picture_top(model, max_nodes))
 
 
-def picture_top(model: FittedTree, max_nodes: int | None) -> Top:
+def picture_top(model: FittedTree, max_nodes: int | None) -> FoldedTree:
     if max_nodes is None:
-        return Top(model, most_ends=_MAX_LEAVES_SHOWN)
-    return Top(model, checked_limit("max_nodes", max_nodes))
+        return FoldedTree(model, max_ends=_MAX_LEAVES_SHOWN)
+    return FoldedTree(model, checked_limit("max_nodes", max_nodes))
 
 
-def top_svg(top: Top) -> str:
+def top_svg(top: FoldedTree) -> str:
     palette = Palette(top)
     cards, children = _cards(top, palette)
     widths = {node: max(card.box_width, card.test_width) for node, card in cards.items()}
@@ -101,7 +101,7 @@ def edge_width(share: float) -> float:
     return 1 + 9 * share
 
 
-def _cards(top: Top, palette: Palette) -> tuple[dict[int, _Card], dict[int, list[int]]]:
+def _cards(top: FoldedTree, palette: Palette) -> tuple[dict[int, _Card], dict[int, list[int]]]:
     """The placeholder for a node's hidden branches is a card too, with the id -1 - node."""
     cards, children = {}, {node: list(shown) for node, shown in top.children.items()}
     for node, _, closing in top.depth_first():
@@ -121,7 +121,7 @@ def _cards(top: Top, palette: Palette) -> tuple[dict[int, _Card], dict[int, list
             lines=lines,
             fill=palette.fill(node),
             share=top.nodes.rows[node] / top.nodes.rows[0],
-            tooltip=node_line(top, node, 5 * MOST_VALUES),
+            tooltip=node_line(top, node, 5 * MAX_VALUES),
             strip=f"+ {top.leaves_under(node):,} leaves" if top.is_folded(node) else strip,
             folded=top.is_folded(node),
         )
@@ -130,8 +130,8 @@ def _cards(top: Top, palette: Palette) -> tuple[dict[int, _Card], dict[int, list
 
 def _test_lines(condition: Condition) -> list[str]:
     """As many of a set's values as leave room to say how many more there are."""
-    for most_values in range(MOST_VALUES, 0, -1):
-        test = printable(condition.test(most_values))
+    for max_values in range(MAX_VALUES, 0, -1):
+        test = printable(condition.test(max_values))
         lines = wrapped("≤" + test[2:] if test.startswith("<=") else test, _SIZE, _WIDEST_TEXT, 4)
         if not lines[-1].endswith("…"):
             break

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from id3sql.core.model.conditions import show
 
-MOST_VALUES = 8  # Of a set of categories, before "and 12 more".
+MAX_VALUES = 8  # Of a set of categories, before "and 12 more".
 
 
 def printable(text: str) -> str:

@@ -15,13 +15,13 @@ from id3sql.backends.protocol import LevelResult
 from id3sql.core.data.bins import Feature
 from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, VARIANCE
-from id3sql.core.model.split_params import chance_charge
+from id3sql.core.model.split_params import cardinality_penalty
 from id3sql.display.candidates import Branch, Candidate, candidates_at
 from id3sql.display.document import Element, Heading, Lines, TextTable, as_html, as_text, fragment
-from id3sql.display.wording import MOST_VALUES, amount, class_names, count, counted, decimals, some_of
+from id3sql.display.wording import MAX_VALUES, amount, class_names, count, counted, decimals, some_of
 
-_MOST_IN_FULL = 25  # Features at a node, and branches or cuts of a feature.
-_MOST_CLASS_COLUMNS = 10
+_MAX_IN_FULL = 25  # Features at a node, and branches or cuts of a feature.
+_MAX_CLASS_COLUMNS = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,16 +56,16 @@ class _NodeWork:
         self.model, self.node, self.candidates = model, node, candidates
         self.criterion, self.by_ratio = model.options.criterion, model.options.algorithm == "c45"
         self.classes, self.whole = class_names(model.classes), candidates[0].whole()
-        self.class_columns = self.classes if len(self.classes) <= _MOST_CLASS_COLUMNS else []
+        self.class_columns = self.classes if len(self.classes) <= _MAX_CLASS_COLUMNS else []
         self.able = [each for each in candidates if each["allowed"]]
         self.ranking = sorted(
             self.able, key=lambda each: (-each["ties"], -each["adjusted_gain"] * (not each["ties"]))
         )
 
     def elements(self) -> list[Element]:
-        elements: list[Element] = [Heading(f"Node {self.node}: {self.model.rule(self.node, MOST_VALUES)}")]
+        elements: list[Element] = [Heading(f"Node {self.node}: {self.model.rule(self.node, MAX_VALUES)}")]
         elements += self._classes() if self.classes else self._spread()
-        in_full = self.ranking[:_MOST_IN_FULL]
+        in_full = self.ranking[:_MAX_IN_FULL]
         for candidate in self.able:
             elements += self._feature(candidate) if candidate in in_full else []
         return [*elements, Heading(f"The choice at node {self.node}", minor=True), *self._choice()]
@@ -103,7 +103,7 @@ class _NodeWork:
         header = ("branch", "rows", *(self.class_columns if self.classes else ["mean"]), name)
         rows = [
             (each.test, count(each.rows), *self._contents(each), decimals(each.impurity))
-            for each in branches[:_MOST_IN_FULL]
+            for each in branches[:_MAX_IN_FULL]
         ]
         terms = [f"{self._fraction(each.size)} × {decimals(each.impurity)}" for each in branches]
         conditional, gain = decimals(candidate["conditional_impurity"]), decimals(candidate["gain"])
@@ -123,7 +123,7 @@ class _NodeWork:
         if len(cuts) < 2:
             return []
         by_gain = cuts[np.lexsort((-rows["gain"][cuts], ~rows["chosen"][cuts]))]
-        shown, lines = np.sort(by_gain[:_MOST_IN_FULL]), []
+        shown, lines = np.sort(by_gain[:_MAX_IN_FULL]), []
         for cut in shown.tolist():
             left, right = candidate.sides(cut)
             mark = (
@@ -139,7 +139,7 @@ class _NodeWork:
         """From the gain to the figure that the feature competes with."""
         lines, charged = [], candidate["charged" if self.by_ratio else "adjusted_gain"]
         left = decimals(charged) if charged else "nothing"
-        if chance_charge(candidate.feature):
+        if cardinality_penalty(candidate.feature):
             lines.append(
                 f"charged for what {count(candidate['n_values'])} values explain by chance: {left} left"
             )
@@ -159,10 +159,10 @@ class _NodeWork:
     def _choice(self) -> list[Element]:
         elements: list[Element] = [self._standings()] if self.able else []
         lines = []
-        if len(self.able) > _MOST_IN_FULL:
-            lines.append(f"The arithmetic above is that of the best {_MOST_IN_FULL} features.")
+        if len(self.able) > _MAX_IN_FULL:
+            lines.append(f"The arithmetic above is that of the best {_MAX_IN_FULL} features.")
         if unable := [each.feature.name for each in self.candidates if not each["allowed"]]:
-            lines.append(f"No split is possible here on {some_of(unable, _MOST_IN_FULL)}.")
+            lines.append(f"No split is possible here on {some_of(unable, _MAX_IN_FULL)}.")
         if self.by_ratio and any(each["charged"] for each in self.able):
             lines.append(
                 f"Features below the average gain, {decimals(self.able[0]['average_gain'])}, do not compete."
@@ -171,7 +171,7 @@ class _NodeWork:
             return [*elements, Lines(*lines, f"The tree is one leaf: {self.model.summary.one_leaf_reason}.")]
         tied = [each.feature.name for each in self.able if each["ties"]]
         if len(tied) > 1:
-            lines.append(f"A tie between {some_of(tied, _MOST_IN_FULL)}: the earliest column wins.")
+            lines.append(f"A tie between {some_of(tied, _MAX_IN_FULL)}: the earliest column wins.")
         winner, measure = self.ranking[0], "gain ratio" if self.by_ratio else "gain"
         lines.append(
             f"Split on {winner.feature.name}, with a {measure} of {decimals(winner['adjusted_gain'])}."
@@ -197,13 +197,13 @@ class _NodeWork:
     def _children(self) -> TextTable:
         model, rows = self.model, []
         children = model.nodes.children(self.node)
-        for child in children[:_MOST_IN_FULL]:
+        for child in children[:_MAX_IN_FULL]:
             feature, predicted = model.nodes.feature[child], model.node_predictions[child]
             prediction = self.classes[predicted] if self.classes else self._amount(predicted)
             outcome = (
                 f"a leaf: {prediction}" if feature == LEAF else f"splits on {model.features[feature].name}"
             )
-            test = model.conditions(child)[-1].describe(MOST_VALUES)
+            test = model.conditions(child)[-1].describe(MAX_VALUES)
             rows.append((str(child), test, count(model.nodes.rows[child]), outcome))
         if len(rows) < len(children):
             rows.append(("", f"… and {len(children) - len(rows):,} more branches", "", ""))
@@ -224,4 +224,4 @@ class _NodeWork:
 
 
 def _sum(terms: list[str]) -> str:
-    return " + ".join([*terms[:_MOST_IN_FULL], *(["…"] if len(terms) > _MOST_IN_FULL else [])])
+    return " + ".join([*terms[:_MAX_IN_FULL], *(["…"] if len(terms) > _MAX_IN_FULL else [])])

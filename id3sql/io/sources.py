@@ -19,7 +19,7 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.io.files.table import open_file
 from id3sql.io.frames import pandas_to_arrow, polars_to_arrow
 
-_MOST_TEXT_BYTES = 2**26  # In a block.
+_MAX_TEXT_BYTES = 2**26  # In a block.
 
 
 def library_of(data: Any) -> str:
@@ -235,7 +235,7 @@ def _slices(table: pa.Table) -> Iterator[pa.Table]:
         column.nbytes for column in table.columns if "string" in str(column.type).partition("<")[0]
     )
     row_bytes = max(text_bytes // max(table.num_rows, 1), 1)
-    most = max(min(block_rows(table.num_columns), _MOST_TEXT_BYTES // row_bytes), 1)
+    most = max(min(block_rows(table.num_columns), _MAX_TEXT_BYTES // row_bytes), 1)
     size = -(-table.num_rows // max(1, -(-table.num_rows // most)))
     # Arrow does not shorten the last slice of a table without columns.
     return (

@@ -17,9 +17,9 @@ from id3sql.kernel.subspace import next_key
 # The columns of `TreeBuilder.records`. A numeric split lies between the codes LOW and HIGH, and MISSING is
 # the branch of missing values. A POOLED node holds the categories too small for a branch each.
 (FEATURE, FIRST_CHILD, N_CHILDREN, LOW, HIGH, MISSING, POOLED, CODE_START, CODE_COUNT) = range(9)
-# KEY seeds the node's feature subsets, and ROUND counts those tried. Only the kernel uses FIRST_ROW.
-(TREE, DEPTH, KEY, ROUND, N_UNWEIGHTED, FIRST_ROW) = range(9, 15)
-(BUDGET, UNPAID_BRANCHES) = range(15, 17)  # See stopping.py.
+# KEY seeds the node's feature subsets, and ATTEMPT counts those tried. Only the kernel uses FIRST_ROW.
+(TREE, DEPTH, KEY, ATTEMPT, N_UNWEIGHTED, FIRST_ROW) = range(9, 15)
+(BUDGET, WEAK_PARENT_BRANCHES) = range(15, 17)  # See stopping.py.
 # The feature that a node's parent split on, and that split's signal share in steps of SHARE_STEP.
 (PARENT_FEATURE, PARENT_SHARE) = range(17, 19)
 N_FIELDS = 19
@@ -31,7 +31,7 @@ class TreeBuilder(NamedTuple):
     records: np.ndarray
     gain: np.ndarray
     stats: np.ndarray
-    split_facts: np.ndarray
+    split_stats: np.ndarray
     codes: np.ndarray
     used: np.ndarray  # N_NODES and N_CODES: how much of the arrays is filled.
 
@@ -59,7 +59,7 @@ def with_capacity(builder: TreeBuilder, capacity: int) -> TreeBuilder:
     if builder.used[N_CODES] + capacity >= len(builder.codes):
         builder = builder._replace(codes=doubled(builder.codes))
     if builder.used[N_NODES] + capacity >= len(builder.records):
-        by_node = ("records", "gain", "stats", "split_facts")
+        by_node = ("records", "gain", "stats", "split_stats")
         builder = builder._replace(**{name: doubled(getattr(builder, name)) for name in by_node})
     return builder
 
@@ -81,8 +81,8 @@ def record_split(
         n_branches = max(n_branches, branch + 1)
     records[node, FEATURE], records[node, FIRST_CHILD], records[node, N_CHILDREN] = feature, first, n_branches
     share_steps = int(signal_share / SHARE_STEP + 0.5)  # Rounded, so summation order does not matter.
-    builder.split_facts[node, N_VALUES] = len(codes)
-    builder.split_facts[node, SIGNAL_SHARE] = share_steps * SHARE_STEP
+    builder.split_stats[node, N_VALUES] = len(codes)
+    builder.split_stats[node, SIGNAL_SHARE] = share_steps * SHARE_STEP
     builder.used[N_NODES] += n_branches
     for branch in range(n_branches):
         child = records[first + branch]
@@ -122,7 +122,7 @@ def undo_split(builder: TreeBuilder, node: int) -> None:
     records[node, :POOLED] = 0
     records[node, FEATURE], records[node, MISSING], records[node, BUDGET] = LEAF, NONE_SEEN, 1
     builder.gain[node] = 0
-    builder.split_facts[node, :] = 0
+    builder.split_stats[node, :] = 0
 
 
 def finish(builder: TreeBuilder, features: Sequence[Feature], params: SplitParams) -> Nodes:
@@ -139,7 +139,7 @@ def finish(builder: TreeBuilder, features: Sequence[Feature], params: SplitParam
         missing_branch=records[MISSING].astype(np.int8),
         gain=builder.gain[:size].copy(),
         stats=builder.stats[:size].copy(),
-        split_facts=builder.split_facts[:size].copy(),
+        split_stats=builder.split_stats[:size].copy(),
         pooled=records[POOLED].astype(bool),
         code_start=records[CODE_START].copy(),
         code_count=records[CODE_COUNT].copy(),

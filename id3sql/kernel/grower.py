@@ -19,7 +19,7 @@ from id3sql.core.model.split_params import (
     UNLIMITED,
     VARIANCE,
     SplitParams,
-    chance_charge,
+    cardinality_penalty,
     may_split,
     worth_splitting,
 )
@@ -27,7 +27,7 @@ from id3sql.kernel import builder as record
 from id3sql.kernel import splitter as scores
 from id3sql.kernel.builder import TreeBuilder, new_builder, record_split, with_capacity
 from id3sql.kernel.histogram import (
-    KeptHistograms,
+    HistogramCache,
     TrainingArrays,
     Workspace,
     fill_histogram,
@@ -36,12 +36,12 @@ from id3sql.kernel.histogram import (
     subtract_histograms,
     summarise,
 )
-from id3sql.kernel.splitter import NodeFacts, Scratch
-from id3sql.kernel.stopping import settle_split
+from id3sql.kernel.splitter import NodeTotals, Scratch
+from id3sql.kernel.stopping import apply_stopping_rules
 from id3sql.kernel.subspace import Subspaces, draw_candidates
 
 _ROWS_BETWEEN_YIELDS = 20_000_000
-KEPT_SHARE = 0.25  # Cached histograms of pending nodes take at most this share of the binned data's size.
+CACHE_SHARE = 0.25  # Cached histograms of pending nodes take at most this share of the binned data's size.
 _MAX_CACHED = 24
 
 
@@ -56,7 +56,7 @@ def _histogram_width(features: Sequence[Feature], params: SplitParams) -> int:
 
 def _full_sums(features: Sequence[Feature], params: SplitParams) -> list[bool]:
     for_all = params.min_unweighted > 0 or params.leaf_budget != UNLIMITED
-    return [not params.n_classes and (for_all or chance_charge(feature) > 0) for feature in features]
+    return [not params.n_classes and (for_all or cardinality_penalty(feature) > 0) for feature in features]
 
 
 def grow_subtrees(
@@ -83,13 +83,13 @@ def grow_subtrees(
         class_weights.copy(),
         np.concatenate([[0], np.cumsum(sizes)]).astype(np.uint32),
         np.array([feature.categorical for feature in features]),
-        np.array([chance_charge(feature) for feature in features]),
+        np.array([cardinality_penalty(feature) for feature in features]),
         np.array(_full_sums(features, params)),
     )
     histogram = np.zeros((sizes.sum(), width))
     # Class counts subtract exactly, and a regression's sums do not. In a forest, siblings differ in features.
     subtracts = params.n_classes > 0 and not subspaces.shuffled and arrays.weights.sum() < 2**53
-    n_cached = int(min(_MAX_CACHED, KEPT_SHARE * table.codes.nbytes / histogram.nbytes)) if subtracts else 0
+    n_cached = int(min(_MAX_CACHED, CACHE_SHARE * table.codes.nbytes / histogram.nbytes)) if subtracts else 0
     work = Workspace(
         rows.astype(np.uint32),
         np.empty(len(rows), np.uint32),
@@ -103,7 +103,7 @@ def grow_subtrees(
         np.empty(2 * len(features), np.int32),
         np.empty((len(features), 2), np.uint64),
     )
-    cache = KeptHistograms(np.empty((n_cached, histogram.size)), np.full(n_cached + 1, -1, np.int32))
+    cache = HistogramCache(np.empty((n_cached, histogram.size)), np.full(n_cached + 1, -1, np.int32))
     scratch = Scratch(
         np.empty((4, width)),
         np.empty((max_codes, width)),
@@ -130,7 +130,7 @@ def _grow(
     subspaces: Subspaces,
     table: TrainingArrays,
     work: Workspace,
-    cache: KeptHistograms,
+    cache: HistogramCache,
     scratch: Scratch,
     builder: TreeBuilder,
     pending: np.ndarray,
@@ -152,12 +152,12 @@ def _grow(
         is_cached = n_cached > 0 and cache.owners[n_cached - 1] == node
         n_cached -= is_cached
         cache.owners[n_cached] = -1
-        facts, centre = summarise(params, table, work, scratch.sums, rows, builder.stats[node])
-        pure = facts.half_range == 0 if params.criterion == VARIANCE else facts.n_live < 2
+        totals, centre = summarise(params, table, work, scratch.sums, rows, builder.stats[node])
+        pure = totals.half_range == 0 if params.criterion == VARIANCE else totals.n_live < 2
         depth, budget = records[node, record.DEPTH], records[node, record.BUDGET]
-        if records[node, record.POOLED] or not may_split(params, depth, budget, len(rows), facts.rows, pure):
+        if records[node, record.POOLED] or not may_split(params, depth, budget, len(rows), totals.rows, pure):
             continue
-        attempt, cached_before = records[node, record.ROUND], n_cached
+        attempt, cached_before = records[node, record.ATTEMPT], n_cached
         while records[node, record.N_CHILDREN] == 0:
             tree, key = records[node, record.TREE], records[node, record.KEY]
             candidates = work.drawn[: draw_candidates(subspaces, tree, key, attempt, work.drawn)]
@@ -168,7 +168,7 @@ def _grow(
                     work.flat_histogram[cell] = cache.histograms[n_cached, cell]
             else:
                 fill_histogram(table, work, rows, candidates, centre)
-            _split_if_worthwhile(params, table, work, scratch, builder, node, facts, rows, candidates)
+            _split_if_worthwhile(params, table, work, scratch, builder, node, totals, rows, candidates)
             if records[node, record.N_CHILDREN] == 2 and not _children_are_leaves(params, records, node):
                 n_cached += subtract_histograms(
                     table, work, cache, records, records[node, record.FIRST_CHILD], candidates, n_cached
@@ -176,7 +176,7 @@ def _grow(
             for feature in candidates:
                 first_bin = table.first_bin[feature]
                 for code in work.present[first_bin : first_bin + work.n_present[feature]]:
-                    for live in work.live[: facts.n_live]:
+                    for live in work.live[: totals.n_live]:
                         work.histogram[first_bin + code, live] = 0
             attempt += 1
         for branch in range(records[node, record.N_CHILDREN]):
@@ -196,7 +196,7 @@ def _split_if_worthwhile(
     scratch: Scratch,
     builder: TreeBuilder,
     node: int,
-    facts: NodeFacts,
+    totals: NodeTotals,
     rows: np.ndarray,
     candidates: np.ndarray,
 ) -> None:
@@ -205,32 +205,33 @@ def _split_if_worthwhile(
     for slot in range(len(candidates)):
         feature = candidates[slot]
         numeric, first_bin = not table.categorical[feature], table.first_bin[feature]
-        n_values = gather(table, work, scratch, facts.n_live, rows, feature)
+        n_values = gather(table, work, scratch, totals.n_live, rows, feature)
         found[slot, scores.GAIN] = found[slot, scores.ADJUSTED_GAIN] = found[slot, scores.SIGNAL_SHARE] = 0
         if n_values < 2:
             continue
         if params.multiway and not numeric:
-            scores.score_branch_per_value(params, facts, scratch, n_values, slot)
+            scores.score_branch_per_value(params, totals, scratch, n_values, slot)
         else:
-            scores.score_cuts(params, facts, scratch, n_values, numeric, work.present[first_bin] == 0, slot)
+            missing, direction = work.present[first_bin] == 0, params.monotone[feature]
+            scores.score_cuts(params, totals, scratch, n_values, numeric, missing, direction, slot)
         adjusted_gain = found[slot, scores.GAIN]
         if numeric and params.gain_ratio:
-            adjusted_gain -= np.log2(n_values - 1) / facts.rows
-        elif table.chance_charges[feature] > 0:
-            share = scores.signal_share(params, facts, scratch, n_values)
+            adjusted_gain -= np.log2(n_values - 1) / totals.rows
+        elif table.cardinality_penalties[feature] > 0:
+            share = scores.signal_share(params, totals, scratch, n_values)
             if builder.records[node, record.PARENT_FEATURE] == feature:
                 share = max(share, builder.records[node, record.PARENT_SHARE] * record.SHARE_STEP)
             found[slot, scores.SIGNAL_SHARE] = share
-            adjusted_gain *= 1 - table.chance_charges[feature] * (1 - share)
+            adjusted_gain *= 1 - table.cardinality_penalties[feature] * (1 - share)
         found[slot, scores.ADJUSTED_GAIN] = adjusted_gain
-    slot = scores.choose_candidate(params, facts, found, len(candidates))
+    slot = scores.choose_candidate(params, totals, found, len(candidates))
     if slot < 0:
         return
     feature, best = candidates[slot], found[slot]
     numeric, first_bin = not table.categorical[feature], table.first_bin[feature]
-    n_values = gather(table, work, scratch, facts.n_live, rows, feature)
+    n_values = gather(table, work, scratch, totals.n_live, rows, feature)
     n_branches, budget = int(best[scores.N_BRANCHES]), builder.records[node, record.BUDGET]
-    if not worth_splitting(params, best[scores.GAIN], facts.impurity, n_branches, budget):
+    if not worth_splitting(params, best[scores.GAIN], totals.impurity, n_branches, budget):
         return
     codes, branches = work.present[first_bin : first_bin + n_values], work.branches[:n_values]
     pooled_branch = -1
@@ -243,7 +244,7 @@ def _split_if_worthwhile(
             n_large += not small
     else:
         ordering = int(best[scores.ORDERING])
-        scores.arrange(params, facts, scratch, n_values, numeric, codes[0] == 0, ordering)
+        scores.arrange(params, totals, scratch, n_values, numeric, codes[0] == 0, ordering)
         for index in range(n_values):
             branches[scratch.order[index]] = index >= best[scores.STEP] + (ordering if numeric else 0)
     first_child = record_split(
@@ -254,11 +255,11 @@ def _split_if_worthwhile(
         builder.records[first_child + pooled_branch, record.POOLED] = 1
     if params.criterion != VARIANCE:
         for value in range(n_values):
-            for live in range(facts.n_live):
+            for live in range(totals.n_live):
                 builder.stats[first_child + branches[value], work.live[live]] += scratch.cells[value, live]
     elif params.leaf_budget != UNLIMITED:
         _estimate_variances(scratch.cells, branches, builder.stats[first_child : first_child + n_branches])
-    if not settle_split(params, builder, node, not numeric):
+    if not apply_stopping_rules(params, builder, node, not numeric):
         return
     if params.criterion != VARIANCE and _children_are_leaves(params, builder.records, node):
         return  # Leaves need only their class counts, so skip the partition.
@@ -274,10 +275,10 @@ def _children_are_leaves(params: SplitParams, records: np.ndarray, node: int) ->
     first = records[node, record.FIRST_CHILD]
     if records[first, record.DEPTH] == params.max_depth:
         return True
-    most_leaves = 1
+    largest_budget = 1
     for child in range(first, first + records[node, record.N_CHILDREN]):
-        most_leaves = max(most_leaves, records[child, record.BUDGET])
-    return most_leaves == 1
+        largest_budget = max(largest_budget, records[child, record.BUDGET])
+    return largest_budget == 1
 
 
 @compilable

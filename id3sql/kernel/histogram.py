@@ -16,7 +16,7 @@ from id3sql.kernel.splitter import (
     SQUARES,
     TOTAL,
     UNWEIGHTED,
-    NodeFacts,
+    NodeTotals,
     Scratch,
     size_and_cost,
     sort_by,
@@ -36,7 +36,7 @@ class TrainingArrays(NamedTuple):
     class_weights: np.ndarray
     first_bin: np.ndarray  # Of each feature in the histogram, and then the end.
     categorical: np.ndarray
-    chance_charges: np.ndarray
+    cardinality_penalties: np.ndarray
     full_sums: np.ndarray  # By feature: whether a regression also sums squares and counts unweighted rows.
 
 
@@ -54,7 +54,7 @@ class Workspace(NamedTuple):
     slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
 
 
-class KeptHistograms(NamedTuple):
+class HistogramCache(NamedTuple):
     """A stack of cached histograms for pending nodes. Inside `Workspace`, it would slow every call."""
 
     histograms: np.ndarray
@@ -69,7 +69,7 @@ def summarise(
     sums: np.ndarray,
     rows: np.ndarray,
     stats: np.ndarray,
-) -> tuple[NodeFacts, float]:
+) -> tuple[NodeTotals, float]:
     """Fill in a node's sums, and its stats unless its parent has. Also returns a regression's mean."""
     weights, weighted = table.weights, len(table.weights) > 0
     n_rows = centre = half_range = 0.0
@@ -107,7 +107,7 @@ def summarise(
                 n_live += 1
     size, cost = size_and_cost(params.criterion, sums, ALL, n_live)
     impurity = stats[2] if params.criterion == VARIANCE else cost / size
-    return NodeFacts(n_rows, size, cost, impurity, half_range, n_live), centre
+    return NodeTotals(n_rows, size, cost, impurity, half_range, n_live), centre
 
 
 @compilable
@@ -152,7 +152,7 @@ def fill_histogram(
 def subtract_histograms(
     table: TrainingArrays,
     work: Workspace,
-    stack: KeptHistograms,
+    stack: HistogramCache,
     records: np.ndarray,
     left: int,
     candidates: np.ndarray,

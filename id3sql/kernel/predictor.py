@@ -15,8 +15,8 @@ from id3sql.core.model.nodes import LEAF, Nodes, join_nodes, smoothed_rates
 from id3sql.core.model.outputs import Cutoff, decide
 from id3sql.kernel.router import Router
 
-_MOST_SCORES = 2_000_000  # Held at once, as rows times classes.
-_MOST_PLAIN_VALUES = 16_000_000  # Beyond this many probabilities, a forest keeps class counts instead.
+_MAX_SCORES = 2_000_000  # Held at once, as rows times classes.
+_MAX_PLAIN_VALUES = 16_000_000  # Beyond this many probabilities, a forest keeps class counts instead.
 
 
 class Predictions(NamedTuple):
@@ -59,16 +59,17 @@ class Predictor:
         self.router = Router(features, nodes) if on_codes else Router.for_new_rows(features, nodes)
         self.roots: list[int] = roots.tolist()
         self.class_weights, self.n_outputs = class_weights, len(class_weights) or 1
-        is_large = len(trees) > 1 and self.n_outputs > 1 and len(nodes) * self.n_outputs > _MOST_PLAIN_VALUES
+        is_large = len(trees) > 1 and self.n_outputs > 1 and len(nodes) * self.n_outputs > _MAX_PLAIN_VALUES
         self._values_by_root = {
             root: _LeafCounts(tree) if is_large else np.ascontiguousarray(tree.values)
             for root, tree in zip(self.roots, trees, strict=True)
         }
+        self.is_single_tree = len(trees) == 1
         self._by_cutoff: dict[Cutoff | None, np.ndarray] = {}
 
     def slices(self, n_rows: int) -> Iterator[slice]:
         """Slices of rows whose scores take little memory, however many classes there are."""
-        size = _MOST_SCORES // self.n_outputs
+        size = _MAX_SCORES // self.n_outputs
         return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 
     def predict(

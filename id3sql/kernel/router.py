@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from id3sql.core.compiling import compiled, numba_is_loaded
-from id3sql.core.data.bins import Feature, beyond_all, encode_columns
+from id3sql.core.data.bins import Feature, encode_columns, infinite_threshold
 from id3sql.core.data.columns import Cells
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, ranges, splits_by_feature, starts
 
@@ -45,7 +45,7 @@ class Router:
             if not feature.categorical:
                 thresholds = nodes.threshold_bits[splits].view(feature.edges.dtype)
                 last_left = np.searchsorted(feature.edges, thresholds, side="right")
-                last_left[thresholds == beyond_all(thresholds.dtype)] = run_length - 1
+                last_left[thresholds == infinite_threshold(thresholds.dtype)] = run_length - 1
                 self.steps[splits, _OFFSET] = run_length - 1 - last_left
                 missing = nodes.missing_branch[splits]
                 self.steps[splits, _IF_MISSING] = np.where(missing == NONE_SEEN, heavier[splits], 2 * missing)

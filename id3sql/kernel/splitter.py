@@ -27,7 +27,7 @@ GAIN, ADJUSTED_GAIN, SPLIT_INFO, ORDERING, STEP, N_BRANCHES, SIGNAL_SHARE = rang
 _N_LOG_N = np.arange(4096) * np.log2(np.maximum(np.arange(4096), 1))
 
 
-class NodeFacts(NamedTuple):
+class NodeTotals(NamedTuple):
     rows: float
     size: float  # The class-weighted rows.
     cost: float  # See `size_and_cost`.
@@ -91,7 +91,7 @@ def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> t
 
 @compilable
 def score_branch_per_value(
-    params: SplitParams, node: NodeFacts, work: Scratch, n_values: int, slot: int
+    params: SplitParams, node: NodeTotals, work: Scratch, n_values: int, slot: int
 ) -> None:
     """Score a multiway split into `found[slot]`. Values with too few rows are pooled in one branch."""
     sums = work.sums
@@ -120,7 +120,7 @@ def score_branch_per_value(
 @compilable
 def arrange(
     params: SplitParams,
-    node: NodeFacts,
+    node: NodeTotals,
     work: Scratch,
     n_values: int,
     numeric: bool,
@@ -155,7 +155,7 @@ def arrange(
 
 
 @compilable
-def _skip_ties(node: NodeFacts, work: Scratch, n_values: int) -> tuple[int, float]:
+def _skip_ties(node: NodeTotals, work: Scratch, n_values: int) -> tuple[int, float]:
     """No cut separates values that tie for the lowest key. If they are most, sum them by subtraction.
 
     Returns the index to go on from, and the rows before it, whose sums are then in LEFT.
@@ -177,14 +177,18 @@ def _skip_ties(node: NodeFacts, work: Scratch, n_values: int) -> tuple[int, floa
 @compilable
 def score_cuts(
     params: SplitParams,
-    node: NodeFacts,
+    node: NodeTotals,
     work: Scratch,
     n_values: int,
     numeric: bool,
     missing: bool,
+    direction: int,
     slot: int,
 ) -> None:
-    """Put a feature's best two-way split in `found[slot]`, trying each cut of each ordering of its values."""
+    """Put a feature's best two-way split in `found[slot]`, trying each cut of each ordering of its values.
+
+    With a monotone `direction`, only the cuts at which the rate or mean moves that way are allowed.
+    """
     sums, cuts, cells = work.sums, work.cuts, work.cells
     sizes, order, positions = work.sizes, work.order, work.positions
     if numeric:
@@ -210,6 +214,12 @@ def score_cuts(
                 large &= min(sums[LEFT, UNWEIGHTED], sums[RIGHT, UNWEIGHTED]) >= params.min_unweighted
             if step < 1 or positions[index] == positions[index + 1] or not large:
                 continue
+            splits_off_gaps = missing and ordering == 0 and index == n_values - 2
+            if direction and not splits_off_gaps:
+                last = TOTAL if params.criterion == VARIANCE else node.n_live - 1
+                rise = sums[RIGHT, last] * left_rows - sums[LEFT, last] * (node.rows - left_rows)
+                if direction * rise < 0:
+                    continue
             left_size, left_cost = size_and_cost(params.criterion, sums, LEFT, node.n_live)
             right_cost = size_and_cost(params.criterion, sums, RIGHT, node.n_live)[1]
             gain = (node.cost - left_cost - right_cost) / node.size
@@ -232,7 +242,7 @@ def score_cuts(
 
 
 @compilable
-def signal_share(params: SplitParams, node: NodeFacts, work: Scratch, n_values: int) -> float:
+def signal_share(params: SplitParams, node: NodeTotals, work: Scratch, n_values: int) -> float:
     """The share of the differences between a column's values that is not due to chance, from 0 to 1."""
     regression = params.criterion == VARIANCE
     whole = by_value = own = 0.0
@@ -256,7 +266,7 @@ def signal_share(params: SplitParams, node: NodeFacts, work: Scratch, n_values: 
 
 
 @compilable
-def choose_candidate(params: SplitParams, node: NodeFacts, found: np.ndarray, n_candidates: int) -> int:
+def choose_candidate(params: SplitParams, node: NodeTotals, found: np.ndarray, n_candidates: int) -> int:
     """The slot of the best feature, or -1. For C4.5: the best gain ratio among gains of at least average."""
     tie, total, n_eligible = TIE * abs(node.impurity), 0.0, 0  # Below 0, even the best would not tie.
     for slot in range(n_candidates):

@@ -16,7 +16,7 @@ from id3sql.kernel.description_length import gain_over_chance, many_valued_savin
 
 
 @compilable
-def settle_split(params: SplitParams, builder: TreeBuilder, node: int, categorical: bool) -> bool:
+def apply_stopping_rules(params: SplitParams, builder: TreeBuilder, node: int, categorical: bool) -> bool:
     """Give the newest split's children their budgets, or undo it. Returns whether it stays.
 
     It needs the stats of the node and of its children, unless early stopping and `max_leaves` are both off.
@@ -28,14 +28,14 @@ def settle_split(params: SplitParams, builder: TreeBuilder, node: int, categoric
         likely_saving, max_saving = _savings(params, builder, node, categorical)
     # One weak split may uncover a strong one, as in an exclusive or. Two in a row rarely do. Under a weak
     # split of many branches some would look strong by chance, so a split there also pays for its branch.
-    n_siblings = records[node, record.UNPAID_BRANCHES]
+    n_siblings = records[node, record.WEAK_PARENT_BRANCHES]
     is_weak = likely_saving <= np.log(max(n_siblings - 1, 1))
     stops = is_weak and n_siblings > 0
     if stops and max_saving <= 0:  # Pruning would remove it for certain.
         undo_split(builder, node)
         return False
     for child in range(len(children)):
-        children[child, record.UNPAID_BRANCHES] = len(children) if is_weak else 0
+        children[child, record.WEAK_PARENT_BRANCHES] = len(children) if is_weak else 0
         children[child, record.BUDGET] = 1 if stops else UNLIMITED
     if params.leaf_budget != UNLIMITED and not stops:
         _share_budget(params, builder, node)
@@ -52,8 +52,8 @@ def _savings(params: SplitParams, builder: TreeBuilder, node: int, categorical: 
     gain /= params.design_effect
     for count in builder.stats[node]:
         n_classes += count > 0
-    cost = split_cost(params, categorical, builder.split_facts[node, N_VALUES])
-    as_random_effects = many_valued_saving(params, gain, builder.split_facts[node, SIGNAL_SHARE])
+    cost = split_cost(params, categorical, builder.split_stats[node, N_VALUES])
+    as_random_effects = many_valued_saving(params, gain, builder.split_stats[node, SIGNAL_SHARE])
     likely = gain - (n_children - 1) * (n_classes - 1) - cost
     return max(likely, as_random_effects), max(gain_over_chance(gain, n_children) - cost, as_random_effects)
 

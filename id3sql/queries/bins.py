@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from id3sql.core.data.bins import beyond_all
+from id3sql.core.data.bins import infinite_threshold
 from id3sql.core.sql import literals
 from id3sql.queries.statement import search_case
 from id3sql.queries.table import TableSpec
@@ -18,7 +18,7 @@ _LIST_UP_TO_ROWS = 20_000
 def bin_of(table: TableSpec, value: str, edges: np.ndarray) -> str:
     """For a value that is not missing, the first edge that it does not pass. Beyond them all, infinity."""
     dialect = table.functions.dialect
-    uppers = [*edges.tolist(), beyond_all(edges.dtype)]
+    uppers = [*edges.tolist(), infinite_threshold(edges.dtype)]
     if dialect.name == "duckdb" and table.n_rows <= _LIST_UP_TO_ROWS and len(edges) > 16:
         listed = f"'{uppers}'::{'DOUBLE' if edges.dtype.kind == 'f' else 'BIGINT'}[]"
         return f"list_filter({listed}, lambda id3sql_edge: id3sql_edge >= {value})[1]"

@@ -134,7 +134,7 @@ def _branches(
 
 
 def _words(condition: Condition, none_missing: bool) -> str:
-    words = condition.describe(most_values=6)
+    words = condition.describe(max_values=6)
     if not condition.takes_unseen:
         return words
     return (

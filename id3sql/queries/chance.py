@@ -9,7 +9,7 @@ no such decomposition, so the same share is applied to it. `signal_share` in ker
 
 from __future__ import annotations
 
-from id3sql.core.model.split_params import CHANCE_MARGIN, chance_charge
+from id3sql.core.model.split_params import CHANCE_MARGIN, cardinality_penalty
 from id3sql.core.sql.dialects import double, long_sum
 from id3sql.queries.formulas import squares_of
 from id3sql.queries.score_spec import OF_FEATURE, ScoreSpec
@@ -33,7 +33,8 @@ def signal_ctes(spec: ScoreSpec) -> list[Cte]:
         f"{least}({design_effect} * (n_values - 1) / {greatest}(all_rows - 1, 1), 1) AS values_per_row",
     ]
     spread = "sqrt(2 * (n_values - 1) * (1 - values_per_row)) * sum_of_squares / all_rows"
-    chance = f"{greatest}(values_per_row * within_value + {double(CHANCE_MARGIN)} * ({design_effect} * {spread}), 0)"
+    margin = f"{double(CHANCE_MARGIN)} * ({design_effect} * {spread})"
+    chance = f"{greatest}(values_per_row * within_value + {margin}, 0)"
     share = "CASE WHEN values_per_row < 1 AND explained > chance THEN 1 - chance / explained ELSE 0 END"
     if not spec.params.multiway and spec.parent_splits:
         share = f"{greatest}({share},\n{_parents_share(spec)})"
@@ -49,7 +50,8 @@ def _parents_share(spec: ScoreSpec) -> str:
     """The values on one side of a split were picked for being alike, so a second test finds no signal."""
     splits = sorted(spec.parent_splits.items())
     shares = [
-        f"CASE WHEN node = {node} AND feature = {spec.feature_literals[feature]} THEN {double(share)} ELSE 0 END"
+        f"CASE WHEN node = {node} AND feature = {spec.feature_literals[feature]} "
+        f"THEN {double(share)} ELSE 0 END"
         for node, (feature, share) in splits
     ]
     return search_case("node", [str(node) for node, _ in splits[:-1]], shares)
@@ -58,8 +60,8 @@ def _parents_share(spec: ScoreSpec) -> str:
 def charged_gain(spec: ScoreSpec) -> str:
     """The gain, less each column's charge on the part of it that is chance."""
     arms = []
-    for charge in sorted({chance_charge(feature) for feature in spec.features} - {0}):
+    for charge in sorted({cardinality_penalty(feature) for feature in spec.features} - {0}):
         kept = "signal_share" if charge == 1 else f"1 - {double(charge)} * (1 - signal_share)"
-        features = spec.among(lambda feature, charge=charge: chance_charge(feature) == charge)  # type: ignore[misc]
+        features = spec.among(lambda feature, charge=charge: cardinality_penalty(feature) == charge)  # type: ignore[misc]
         arms.append(f"WHEN {features} THEN {kept}\n")
     return f"gain * CASE {''.join(arms)}ELSE 1 END" if arms else "gain"

@@ -1,4 +1,4 @@
-"""A fitted tree's training, as queries over the user's own table: a statement a level, or one node's gains."""
+"""A fitted tree's training, as queries over the user's table: a statement a level, or one node's gains."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def statement_at(
     above = model.nodes.subtree(splits=np.arange(len(model.nodes)) < nodes[0])
     centres = None if model.classes else {node: float(model.nodes.stats[node, MEAN]) for node in nodes}
     routing = Routing(table, features, [Route(above, {node: node for node in nodes})], centres=centres)
-    params = split_params(model.options, len(model.classes), len(features), model.summary.design_effect)
+    params = split_params(model.options, model.label, features, model.summary.design_effect)
     parents = dict(zip(nodes, model.nodes.parent_splits(nodes), strict=True))
     parents = {node: split for node, split in parents.items() if split[1]}
     return LevelStatement(routing, model.label, params, model.class_weights.tolist(), parents, **measures)
@@ -102,9 +102,8 @@ def _split(level: LevelStatement) -> str:
     value = functions.as_text(level.melt.shown_value(level.routing.features))
     number = f"'<= ' || {value}"
     if spec.has_numeric_gaps:
-        is_last = "step = n_values - 1 AND has_missing = 1 AND ordering = 0"
         number += " || CASE WHEN ordering = 1 THEN ' or missing' ELSE '' END"
-        number = f"CASE WHEN {is_last} THEN 'is not missing'\nELSE {number} END"
+        number = f"CASE WHEN {spec.splits_off_gaps} THEN 'is not missing'\nELSE {number} END"
     category = "'a branch per value'"
     if spec.has_sets:
         left = functions.joined.format(f"CASE WHEN NOT goes_right THEN coalesce({value}, 'missing') END")

@@ -51,9 +51,9 @@ class FoldKeys:
     values: Sequence[str]  # What a row is known by; nothing, if only periods are held out.
     # What else tells the rows apart that share those values. If it is empty, they are drawn as one.
     others: Sequence[str] = ()
-    lot: int = 1  # How many copies of a row are drawn together.
+    per_draw: int = 1  # How many copies of a row are drawn together.
     together_up_to: float = 0.0  # As in `Repeats`.
-    splits_counts: bool = False  # Whether a row with a frequency becomes a row for each lot.
+    splits_counts: bool = False  # Whether a row with a frequency becomes a row for each draw.
 
     def ctes(self, table: TableSpec, n_trees: int) -> list[Cte]:
         """Ends with the labelled rows and their `id3sql_key`, once for each `id3sql_tree`."""
@@ -64,17 +64,21 @@ class FoldKeys:
         if self.others:
             window = f"PARTITION BY id3sql_cell ORDER BY {', '.join(self.others)} ROWS UNBOUNDED PRECEDING"
             items = ["*", f"CAST(sum({frequency}) OVER ({window}) AS BIGINT) - {frequency} AS id3sql_before"]
-            unit = f"CAST(floor(id3sql_before / {self.lot}) AS BIGINT)" if self.lot > 1 else "id3sql_before"
+            unit = (
+                f"CAST(floor(id3sql_before / {self.per_draw}) AS BIGINT)"
+                if self.per_draw > 1
+                else "id3sql_before"
+            )
             items += [f"sum({frequency}) OVER (PARTITION BY id3sql_cell) AS id3sql_alike"] * bool(
                 self.together_up_to
             )
             ctes.append(Cte("numbered", "Count those before each", Select(items)))
         items = ["*"]
         if self.splits_counts:
-            last = f"CAST(floor(({frequency} - 1) / {self.lot}) AS BIGINT)"
-            ctes.append(_repeated(table, "lots", "A count's rows are drawn apart", last, "id3sql_lot"))
-            unit = f"({unit} + id3sql_lot)"
-            copies = f"{table.functions.least}({frequency} - id3sql_lot * {self.lot}, {self.lot})"
+            last = f"CAST(floor(({frequency} - 1) / {self.per_draw}) AS BIGINT)"
+            ctes.append(_repeated(table, "draws", "A count's rows are drawn apart", last, "id3sql_draw"))
+            unit = f"({unit} + id3sql_draw)"
+            copies = f"{table.functions.least}({frequency} - id3sql_draw * {self.per_draw}, {self.per_draw})"
             items.append(f"{table.functions.as_double(copies)} AS {COPIES}")
         if unit and self.together_up_to:
             unit = f"CASE WHEN id3sql_alike > {int(self.together_up_to)} THEN {unit} ELSE 0 END"

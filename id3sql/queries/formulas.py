@@ -16,10 +16,8 @@ def total_impurity(name: str, spec: ScoreSpec, side: str) -> str:
     if name != "entropy":
         return f"{side}_{'squares' if name == 'variance' else 'rows'} - {squares_of(spec, side)}"
     counts = [f"{side}_{each}" for each in spec.class_names]
-    terms = [
-        f"CASE WHEN {count} > 0 THEN {count} * {spec.functions.log2.format(f'{side}_rows / {count}')} ELSE 0 END"
-        for count in counts
-    ]
+    log2 = spec.functions.log2.format
+    terms = [f"CASE WHEN {n} > 0 THEN {n} * {log2(f'{side}_rows / {n}')} ELSE 0 END" for n in counts]
     return long_sum(terms, "\n")
 
 

@@ -10,7 +10,7 @@ from id3sql.core.model.nodes import Nodes
 from id3sql.core.sql import literals
 from id3sql.queries.cases import CaseWriter
 from id3sql.queries.folds import COPIES, FoldKeys
-from id3sql.queries.statement import LARGE_FROM_TESTS, Cte, Select, search_case, spark_sized, statement
+from id3sql.queries.statement import LARGE_FROM_TESTS, Cte, Select, search_case, spark_sized
 from id3sql.queries.table import TableSpec
 
 
@@ -56,7 +56,7 @@ class Routing(NamedTuple):
         return ["node", "label"] if self.centres is None else ["node"]
 
     def ctes(self, columns: Sequence[str], hint: str = "") -> list[Cte]:
-        """Ends with the labelled rows: `node`, `label` or else `target` and `centre`, any `weight`, `columns`."""
+        """Ends with labelled rows: `node`, `label` or `target` and `centre`, any `weight`, and `columns`."""
         table, dialect = self.table, self.table.functions.dialect
         node = self.case()
         if dialect.name == "spark" and node.count("WHEN ") >= LARGE_FROM_TESTS:
@@ -91,28 +91,3 @@ class Routing(NamedTuple):
             return cases[0]
         arms = "".join(f"\nWHEN {tree} THEN {case}" for tree, case in enumerate(cases))
         return "CASE id3sql_tree" + arms.replace("\n", "\n  ") + "\nEND"
-
-
-def stops_statement(routing: Routing) -> str:
-    """Sums by node, by label, and by the first split that never saw a row's value."""
-    table = routing.table
-    splits = [
-        route._replace(
-            numbers={node: number for node, number in route.numbers.items() if route.tree.n_children[node]}
-        )
-        for route in routing.routes
-    ]
-    unseen_at = f"CAST({routing._replace(routes=splits).case(stops_at_unseen=True)} AS INT)"
-    columns = [
-        f"{spark_sized(table.functions.dialect, unseen_at, table.columns[table.label].reference)} AS unseen_at"
-    ]
-    columns.append(f"{routing.frequency} AS copies")
-    sums = [*routing.sums, f"{table.functions.as_double('sum(copies)')} AS n_rows"]
-    if routing.centres is None:
-        columns.append(f"{table.stored(table.label)} AS class")
-        keys, items = ["node", "unseen_at", "class"], ["node", "unseen_at", "class AS label"]
-    else:
-        keys = items = ["node", "unseen_at"]
-        sums.append(f"sum({'weight * ' * bool(routing.weight)}abs(target - centre)) AS absolute")
-    final = Select([*items, *sums], f"WHERE node IS NOT NULL\nGROUP BY {', '.join(keys)}")
-    return statement(table.sql, routing.ctes(columns), final)

@@ -10,7 +10,8 @@ and many classes, once for each pair of sets. kernel/splitter.py is this file's 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 from id3sql.core.model.split_params import FEW_VALUES, MEAN_STEPS
 from id3sql.core.sql.dialects import double, long_sum
@@ -100,7 +101,8 @@ def _category_key(spec: ScoreSpec) -> str:
         return f"n_{spec.class_names[0]} / n_rows"
     in_set = "CAST(floor((ordering + 1) / power(2, value_rank - 1)) AS INT) % 2"
     of_class = " ".join(f"WHEN {ordering} THEN n_{name}" for ordering, name in enumerate(spec.class_names))
-    return f"CASE WHEN n_values <= {FEW_VALUES} THEN 1 - {in_set}\nELSE CASE ordering {of_class} END / n_rows END"
+    rate = f"CASE ordering {of_class} END / n_rows"
+    return f"CASE WHEN n_values <= {FEW_VALUES} THEN 1 - {in_set}\nELSE {rate} END"
 
 
 def _branches(spec: ScoreSpec) -> list[Cte]:
@@ -173,12 +175,25 @@ def _is_allowed(spec: ScoreSpec) -> str:
         cut += f" AND in_rows >= {least} AND out_rows >= {least}"
     if spec.params.min_unweighted:
         cut += f" AND {spec.functions.least}(in_unweighted, out_unweighted) >= {spec.params.min_unweighted}"
+    cut += "".join(f"\nAND {test}" for test in _monotone_tests(spec))
     n_large = n_branches = "n_values"
     if spec.pools:
         n_large = f"n_large + CASE WHEN pool_rows >= {least} THEN 1 ELSE 0 END"
         n_branches = "n_large + sign(pool_rows)"
     limit = f" AND {n_branches} <= {spec.params.max_branches}" if spec.limits_branches else ""
     return spec.by_shape(cut, f"{n_large} >= 2{limit}")
+
+
+def _monotone_tests(spec: ScoreSpec) -> Iterator[str]:
+    """A constrained feature may be cut only where the rate or mean moves its way. Gaps have no order."""
+    amount = spec.class_names[-1] if spec.params.n_classes else "total"
+    for direction, sign in ((1, "<="), (-1, ">=")):
+        names = list(itertools.compress(spec.feature_literals, spec.params.monotone == direction))
+        if names:
+            tests = [f"feature NOT IN ({', '.join(names)})"]
+            tests.append(f"in_{amount} * out_rows {sign} out_{amount} * in_rows")
+            tests += [f"({spec.splits_off_gaps})"] if spec.has_numeric_gaps else []
+            yield f"({' OR '.join(tests)})"
 
 
 def _gains(spec: ScoreSpec) -> list[Cte]:

@@ -18,7 +18,7 @@ OF_FEATURE = "(PARTITION BY node, feature)"
 class ScoreSpec:
     """The counts have `node`, `feature`, its `priority` in a tie, the `values`, and `n`.
 
-    They also have `label`; or for regression `total` and `squares` about the node's mean, `lowest` and `highest`.
+    They also have `label`; or for regression `lowest`, `highest`, and `total` and `squares` about the mean.
     """
 
     functions: Functions
@@ -31,7 +31,7 @@ class ScoreSpec:
     # The columns that hold a feature's value, each with the expression that sorts it.
     values: Mapping[str, str]
     missing: str = "NULL"  # What all of them hold for a missing cell.
-    # By node, where that split's signal share is above 0: the feature that its parent split on, and the share.
+    # By node: the feature that its parent split on, and that split's signal share, if it is above 0.
     parent_splits: Mapping[int, tuple[int, float]] = field(default_factory=dict)
     counts_unweighted: bool = False  # Whether the counts have `unweighted`, the rows without their weights.
     all_measures: bool = False  # Add each branch's impurity, split_info, gini_gain and chi2.
@@ -106,6 +106,11 @@ class ScoreSpec:
         return " AND ".join(
             f"{name} {'IS' if self.missing == 'NULL' else '='} {self.missing}" for name in self.values
         )
+
+    @property
+    def splits_off_gaps(self) -> str:
+        """Whether a number's cut sets its missing cells against all the rest."""
+        return "step = n_values - 1 AND has_missing = 1 AND ordering = 0"
 
     def among(self, matches: Callable[[Feature], bool]) -> str:
         pairs = zip(self.feature_literals, self.features, strict=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from id3sql.backends.choice import TEXTBOOK_BELOW_ROWS
 from id3sql.backends.level import GrowerConfig
-from id3sql.backends.memory import most_nodes
+from id3sql.backends.memory import max_nodes
 from id3sql.backends.protocol import Backend
 from id3sql.core.data.sampling import Sample
 from id3sql.core.data.training_table import TrainingTable
@@ -21,10 +21,10 @@ from id3sql.training.cost_complexity import prune_by_cost, pruning_folds
 from id3sql.training.level_loop import grow_trees
 
 # Unless told otherwise, a forest's tree has at most this many leaves, and fewer with over this many classes.
-_MOST_LEAVES = 40_000
-_MOST_CLASSES_IN_FULL = 25
+_MAX_LEAVES = 40_000
+_MAX_CLASSES_IN_FULL = 25
 # The mean and variance of one or two rows would give their labels away.
-_LEAST_ROWS_IN_A_MEAN = 3
+_MIN_ROWS_IN_A_MEAN = 3
 _CLEAR_MARGIN = 5.0  # In nats: how clearly a split must change the rates to outlive error-based pruning.
 _PRUNING_WORDS = {
     "none": "none",
@@ -98,17 +98,16 @@ def grower_config(
 ) -> GrowerConfig:
     """A forest's trees have bootstraps for `samples`, and `subspaces` unless each tries every feature."""
     table, mapper, forest = backend.table, backend.table.mapper, samples[0].bootstrap is not None
-    design_effect = table.design_effect * (
-        2 if forest else 1
-    )  # A bootstrap's weights have a mean square of 2.
-    params = split_params(options, mapper.n_classes, len(mapper.features), design_effect, stops_early)
+    # A bootstrap's weights have a mean square of 2.
+    design_effect = table.design_effect * (2 if forest else 1)
+    params = split_params(options, mapper.label, mapper.features, design_effect, stops_early)
     return GrowerConfig(
         [feature.as_split() for feature in mapper.features],
         params if subspaces is None else _with_forest_limits(params, table, options),
         backend.class_weights,
         samples,
         subspaces or one_stratum(len(samples), len(mapper.features)),
-        most_nodes(params, forest, options.memory),
+        max_nodes(params, forest, options.memory),
         mapper.target_mean,
     )
 
@@ -130,9 +129,9 @@ def _with_forest_limits(params: SplitParams, table: TrainingTable, options: Opti
     """The defaults that keep a forest small and its rows private. `min_samples_leaf` replaces both."""
     if options.min_samples_leaf is not None:
         return params
-    most = int(_MOST_LEAVES * min(1, _MOST_CLASSES_IN_FULL / max(params.n_classes, 1)))
+    most = int(_MAX_LEAVES * min(1, _MAX_CLASSES_IN_FULL / max(params.n_classes, 1)))
     is_shallow = not params.multiway and params.max_depth <= math.log2(most)
     if not is_shallow and table.mapper.total_weight > most:
         params = params._replace(leaf_budget=max(most, min(options.max_leaves or 0, params.leaf_budget)))
-    min_unweighted = math.ceil(_LEAST_ROWS_IN_A_MEAN * table.repeats.rows_a_label)
+    min_unweighted = math.ceil(_MIN_ROWS_IN_A_MEAN * table.repeats.rows_a_label)
     return params._replace(min_unweighted=min_unweighted) if options.regression else params

@@ -70,10 +70,10 @@ def _roots(backend: Backend, config: GrowerConfig) -> tuple[Nodes, OpenNodes]:
 
 
 def _attach(level: Level, grown: list[tuple[np.ndarray, Nodes]]) -> Nodes:
-    """The trees with what their open nodes grew into. Each must still have the rows that its parent gave it."""
+    """The trees with what their open nodes grew into. Each must still have the rows its parent gave it."""
     config, nodes, opened = level.config, level.nodes, level.open
-    if len(nodes) + sum(len(part) for _, part in grown) > config.most_nodes:
-        raise too_many_nodes(config.most_nodes)
+    if len(nodes) + sum(len(part) for _, part in grown) > config.max_nodes:
+        raise too_many_nodes(config.max_nodes)
     width = 1 if nodes.regression else nodes.stats.shape[1]
     found = np.zeros((len(nodes), width))
     for indices, part in grown:

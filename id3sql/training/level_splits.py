@@ -7,10 +7,16 @@ import numpy as np
 from id3sql.backends.level import Level
 from id3sql.backends.protocol import LevelResult
 from id3sql.core.model.nodes import MEAN, ROWS, VARIANCE
-from id3sql.core.model.split_params import CRITERIA, SplitParams, chance_charge, may_split, worth_splitting
+from id3sql.core.model.split_params import (
+    CRITERIA,
+    SplitParams,
+    cardinality_penalty,
+    may_split,
+    worth_splitting,
+)
 from id3sql.kernel import builder as record
 from id3sql.kernel.builder import TreeBuilder, new_builder, record_split
-from id3sql.kernel.stopping import settle_split
+from id3sql.kernel.stopping import apply_stopping_rules
 
 
 def add_children(level: Level, result: LevelResult) -> tuple[TreeBuilder, np.ndarray]:
@@ -33,8 +39,8 @@ def add_children(level: Level, result: LevelResult) -> tuple[TreeBuilder, np.nda
             continue
         branches = _branches(level, values) if values["splits"][0] else None
         if branches is None:  # In a forest, the node draws more features.
-            builder.records[node, record.ROUND] += 1
-            n_tried = builder.records[node, record.ROUND] * config.subspaces.n_candidates
+            builder.records[node, record.ATTEMPT] += 1
+            n_tried = builder.records[node, record.ATTEMPT] * config.subspaces.n_candidates
             is_open[node] = n_tried < config.subspaces.n_pool[roots[node, record.TREE]]
         else:
             _split_node(level, builder, is_open, node, values, own[start:stop], branches, centres[node])
@@ -74,7 +80,7 @@ def _split_node(
 ) -> None:
     params, feature = level.config.params, values["feature"][0]
     categorical = level.config.features[feature].categorical
-    share = values["signal_share"][0] if chance_charge(level.config.features[feature]) else 0.0
+    share = values["signal_share"][0] if cardinality_penalty(level.config.features[feature]) else 0.0
     first = record_split(builder, node, feature, categorical, values["value"], branches, share)
     children = slice(first, builder.used[record.N_NODES])
     builder.gain[node] = values["gain"][0]
@@ -89,7 +95,7 @@ def _split_node(
     builder.records[children, record.N_UNWEIGHTED] = np.minimum(
         np.bincount(branches, values.get("n_unweighted", values["n_rows"])), 2**31 - 1
     )
-    if not settle_split(params, builder, node, categorical):
+    if not apply_stopping_rules(params, builder, node, categorical):
         return
     is_open[children] = [
         _may_split(params, *child) for child in zip(builder.records[children], sums[:, 0], pure, strict=True)

@@ -16,7 +16,7 @@ from id3sql.training.smoothing import prior_under, probabilities
 
 _CONFIDENCE = 0.25
 _ALPHA_RATIO = 1.25
-_MOST_ALPHAS = 80
+_MAX_ALPHAS = 80
 _EXACT_UP_TO_LEAVES = 3000
 # A leaf is judged as if it also had this many average rows, so that a tiny one is not taken at its word.
 _PRIOR_ROWS = 2
@@ -52,12 +52,12 @@ def splits_that_pay(
         return (amounts - np.bincount(parents[1:], amounts[1:], len(tree)))[splits]
 
     categorical = np.array([feature.categorical for feature in features])[tree.feature[splits]]
-    facts, savings = tree.split_facts[splits], np.zeros(len(tree))
+    split_stats, savings = tree.split_stats[splits], np.zeros(len(tree))
     gains = -drop(_log_likelihoods(counts))
     saved = np.minimum(drop(costs), gain_over_chance(gains, tree.n_children[splits]))
-    saved -= split_cost(params, categorical, facts[:, N_VALUES]) + margin
-    as_random_effects = many_valued_saving(params, gains, facts[:, SIGNAL_SHARE])
-    savings[splits] = np.where(facts[:, SIGNAL_SHARE] > 0, np.maximum(saved, as_random_effects), saved)
+    saved -= split_cost(params, categorical, split_stats[:, N_VALUES]) + margin
+    as_random_effects = many_valued_saving(params, gains, split_stats[:, SIGNAL_SHARE])
+    savings[splits] = np.where(split_stats[:, SIGNAL_SHARE] > 0, np.maximum(saved, as_random_effects), saved)
     for level, below in tree.levels_upwards():
         nodes, saved_below = tree.sum_children(level, np.maximum(savings[below], 0))
         savings[nodes] += saved_below
@@ -71,7 +71,7 @@ def alphas_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:
     if len(gains) == 0:
         return np.zeros(1)
     low, high = gains.min() * 0.9, gains.max() * 1.1
-    count = min(math.ceil(math.log(high / low, _ALPHA_RATIO)) + 1, _MOST_ALPHAS)
+    count = min(math.ceil(math.log(high / low, _ALPHA_RATIO)) + 1, _MAX_ALPHAS)
     return np.concatenate([[0], np.geomspace(low, high, count)])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from id3sql.core.data.bins import Feature
 from id3sql.core.model.nodes import SIGNAL_SHARE, Nodes
-from id3sql.core.model.split_params import TIE, chance_charge
+from id3sql.core.model.split_params import TIE, cardinality_penalty
 
 _PRIOR_ROWS = 2.0
 # Without a part of the root's, the probability of an absent class would fall toward 0 level by level.
@@ -30,19 +30,19 @@ def with_values(
 def with_forest_prior(tree: Nodes, design_effect: float) -> Nodes:
     """A forest's tree. Its nodes share one prior, so that it needs no array of values."""
     prior = None if tree.regression else _FOREST_PRIOR_ROWS * design_effect * _root_probabilities(tree)
-    return replace(tree.without_split_facts(), prior_counts=prior)
+    return replace(tree.without_split_stats(), prior_counts=prior)
 
 
 def probabilities(tree: Nodes, features: Sequence[Feature], design_effect: float) -> np.ndarray:
     """Each node's counts, plus a few rows at its parent's probabilities."""
     values, parents = np.empty_like(tree.stats), tree.parents()
     values[0] = _root_probabilities(tree)
-    least_prior_rows = _PRIOR_ROWS * design_effect + _rows_owed_to_chance(tree, features)
+    min_prior_rows = _PRIOR_ROWS * design_effect + _rows_owed_to_chance(tree, features)
     for level in tree.levels()[1:]:
         counts, rows, prior = tree.stats[level], tree.rows[level, None], prior_under(values, parents[level])
         # That a rare class is scarce here says little until one row of it could have been expected.
         rows_to_expect_one = np.where(counts < rows * prior * (1 - TIE), design_effect / prior, 0)
-        prior_rows = np.maximum(least_prior_rows[level, None], rows_to_expect_one)
+        prior_rows = np.maximum(min_prior_rows[level, None], rows_to_expect_one)
         estimates = (counts + prior_rows * prior) / (rows + prior_rows)
         values[level] = estimates / estimates.sum(axis=1, keepdims=True)
     return values
@@ -77,8 +77,8 @@ def _rows_owed_to_chance(tree: Nodes, features: Sequence[Feature]) -> np.ndarray
     These are the further prior rows that shrink a value of average size to that share, as James and Stein do.
     """
     parents = tree.parents()[1:]
-    charge = np.array([chance_charge(feature) for feature in features])[tree.feature[parents]]
-    real = np.maximum(1 - charge * (1 - tree.split_facts[parents, SIGNAL_SHARE]), 1e-9)
+    charge = np.array([cardinality_penalty(feature) for feature in features])[tree.feature[parents]]
+    real = np.maximum(1 - charge * (1 - tree.split_stats[parents, SIGNAL_SHARE]), 1e-9)
     n_values = np.maximum(np.bincount(parents, tree.code_count[1:], len(tree))[parents], 1)
     rows = np.maximum(tree.code_count[1:], 1) * tree.rows[parents] / n_values * (1 - real) / real
     return np.concatenate([[0], rows])

@@ -1,4 +1,4 @@
-"""The binned backend: the kernel counts each partition, SQL sums and scores, and small nodes go to the kernel."""
+"""The binned backend: the kernel counts each partition, SQL scores, and the kernel finishes small nodes."""
 
 from __future__ import annotations
 

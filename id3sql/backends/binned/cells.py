@@ -10,7 +10,7 @@ import numpy as np
 from id3sql.backends.binned.engine import Blocks, Engine
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.columns import to_arrow, to_numpy
-from id3sql.core.data.hashing import hash_codes, scramble
+from id3sql.core.data.hashing import hash_codes, mix_bits
 from id3sql.core.data.repeats import SAMPLED_CELLS, SAMPLED_COLUMNS, CellSample, CellSizes
 from id3sql.core.data.value_sample import ValueSample, sum_by_value
 
@@ -56,7 +56,7 @@ def _sample(by_group: bool, blocks: Iterable[Rows]) -> Iterator[ValueSample]:
         cell_of, n_cells = to_numpy(cells.indices), len(cells.dictionary)
         labels = block.target.take(kept)
         if labels.dtype.kind == "f":  # Small whole numbers have exact sums.
-            labels = scramble(labels) >> np.uint64(54)
+            labels = mix_bits(labels) >> np.uint64(54)
         copies = np.ones(len(kept)) if block.copies is None else block.copies.take(kept)
         sums = [
             np.bincount(cell_of, copies * labels.astype(np.float64) ** power, n_cells) for power in range(3)

@@ -1,4 +1,4 @@
-"""A partition's counts for one level, as (node, feature, value, label, n) rows. This runs on the executors."""
+"""A partition's counts for one level, as (node, feature, value, label, n) rows. Executors run this."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _candidates(level: Level) -> np.ndarray:
         return np.tile(np.arange(subspaces.n_candidates, dtype=np.int32), (len(level.open), 1))
     candidates = np.full((len(level.open), subspaces.n_candidates), -1, np.int32)
     scratch = np.empty(2 * subspaces.pools.shape[1], np.int32)
-    draws = level.open.records[:, [record.TREE, record.KEY, record.ROUND]].tolist()
+    draws = level.open.records[:, [record.TREE, record.KEY, record.ATTEMPT]].tolist()
     for node, (tree, key, attempt) in enumerate(draws):
         count = draw_candidates(subspaces, tree, key, attempt, scratch)
         candidates[node, :count] = scratch[:count]

@@ -17,7 +17,7 @@ from id3sql.backends.binned.row_keys import count_copies, number_copies
 from id3sql.backends.protocol import FitContext
 from id3sql.core.data.bin_mapper import BinMapper
 from id3sql.core.data.repeats import CellSample
-from id3sql.core.data.sampling import lot_size
+from id3sql.core.data.sampling import copies_per_draw
 from id3sql.core.data.schema import Schema, labelled_blocks
 from id3sql.core.data.training_table import TrainingTable, plan_table
 
@@ -67,17 +67,19 @@ def encode_table(
         return sample
 
     table = plan_table(source, schema, profiler.profile(), options, sample_cells)
-    mapper, task_memory = table.mapper, min(options.task_memory, engine.most_task_memory)
+    mapper, task_memory = table.mapper, min(options.task_memory, engine.max_task_memory)
     n_rows, is_keyed = mapper.n_rows, needs_keys(table)
     if is_keyed:
-        lot = lot_size(mapper, table.repeats)
+        per_draw = copies_per_draw(mapper, table.repeats)
         needed = math.ceil(n_rows * (3 * mapper.code_bytes + 100) / task_memory)
         n_parts = min(max(needed, min(engine.slots, n_rows // 10_000), 1), n_rows // 100 + 1)
         rows = kept.get(mapper) or read.map(mapper.encode)
         parts = engine.regroup(rows.map(functools.partial(count_copies, mapper, n_parts)), n_parts)
-        blocks = engine.keep(parts.map(functools.partial(number_copies, lot, table.repeats.together_up_to)))
+        blocks = engine.keep(
+            parts.map(functools.partial(number_copies, per_draw, table.repeats.together_up_to))
+        )
         engine.release(parts, *kept.values())
-        n_rows = math.ceil(mapper.total_weight / lot) + (n_rows if lot > 1 else 0)
+        n_rows = math.ceil(mapper.total_weight / per_draw) + (n_rows if per_draw > 1 else 0)
     else:
         blocks = encoded(mapper)
     engine.release(read)

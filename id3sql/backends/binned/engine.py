@@ -37,7 +37,7 @@ def run_steps(steps: Sequence[Step], items: Iterable[Any]) -> Iterable[Any]:
 class Engine(ABC):
     """Lives for one call, as a context manager, and releases all that it kept however the call ends."""
 
-    most_task_memory = 2**63
+    max_task_memory = 2**63
     caches_cheaply = True
     functions: Functions
     table_name = "histograms"  # What `query`'s statement reads.

@@ -9,7 +9,7 @@ import numpy as np
 
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.core.data.bin_mapper import Rows, join_rows
-from id3sql.core.data.hashing import hash_codes, scramble
+from id3sql.core.data.hashing import hash_codes, mix_bits
 from id3sql.core.data.sampling import Sample
 from id3sql.core.model.metrics import MetricAccumulator, merge_accumulators
 from id3sql.core.model.nodes import LEAF
@@ -131,7 +131,7 @@ def _in_slices(predictor: Predictor, blocks: Iterable[Rows]) -> Iterator[Rows]:
 def _row_draws(rows: Rows, salt: int) -> np.ndarray:
     """The key alone would be the same for all the rows of a group."""
     assert rows.key is not None
-    return scramble(hash_codes(rows.codes, rows.key), salt)
+    return mix_bits(hash_codes(rows.codes, rows.key), salt)
 
 
 def _donors(*blocks: Rows) -> Rows:

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from id3sql.core.data.columns import Categories, Cells, is_missing, select_rows, to_arrow
 from id3sql.core.data.hashing import hash_cells
-from id3sql.core.data.profile import LEAST_SAMPLED_VALUES, ColumnProfile, Profile, sample_size
+from id3sql.core.data.profile import MIN_SAMPLED_VALUES, ColumnProfile, Profile, sample_size
 from id3sql.core.data.repeats import hardly_repeat
 from id3sql.core.data.schema import Block, Schema
 from id3sql.core.data.value_sample import ValueSample
 from id3sql.core.limits import MAX_CATEGORIES, MAX_TEXT_MB
 
 _SAMPLED_ROWS = 4096
-_SCREENING_COLUMNS, _MOST_HASHED_COLUMNS = 4, 24
+_SCREENING_COLUMNS, _MAX_HASHED_COLUMNS = 4, 24
 _NO_CELLS = np.empty(0)
 
 
@@ -124,12 +124,12 @@ class Profiler:
         size = sample_size(len(schema.features), max_bins)
         self.columns = [ColumnProfiler(Distinct(MAX_CATEGORIES), ValueSample(size)) for _ in schema.features]
         self.classes = Distinct(MAX_CATEGORIES)
-        self.times = ValueSample(LEAST_SAMPLED_VALUES)
+        self.times = ValueSample(MIN_SAMPLED_VALUES)
         # If these columns together tell the rows apart, no pass need look for repeated rows.
         # A column of floats nearly always shows that by itself.
         has_floats = any(each.type == "float" and not each.categorical for each in schema.features)
         categories = [index for index, each in enumerate(schema.features) if each.categorical]
-        self.hashed = [] if has_floats else categories[:_MOST_HASHED_COLUMNS]
+        self.hashed = [] if has_floats else categories[:_MAX_HASHED_COLUMNS]
         self.row_hashes = ValueSample(_SAMPLED_ROWS)
         self.n_rows = self.n_unlabelled = 0
         self.frequency = self.weight = self.weight_norm = self.target_sum = 0.0

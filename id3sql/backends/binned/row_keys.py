@@ -1,4 +1,4 @@
-"""Giving each row of codes the key that its folds and bootstraps are drawn from; see core/data/sampling.py."""
+"""The key from which a row's folds and bootstraps are drawn; see core/data/sampling.py."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from id3sql.core.data.bin_mapper import BinMapper, Rows, join_rows
 from id3sql.core.data.columns import block_rows
-from id3sql.core.data.hashing import hash_codes, scramble
+from id3sql.core.data.hashing import hash_codes, mix_bits
 
 
 def count_copies(mapper: BinMapper, n_groups: int, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
@@ -23,17 +23,17 @@ def count_copies(mapper: BinMapper, n_groups: int, blocks: Iterable[Rows]) -> It
                 yield group, distinct.take(members)
 
 
-def number_copies(lot: int, together_up_to: float, groups: Iterable[tuple[int, Rows]]) -> Iterator[Rows]:
-    """From one group of `count_copies`, a row for each lot of copies, with its key."""
+def number_copies(per_draw: int, together_up_to: float, groups: Iterable[tuple[int, Rows]]) -> Iterator[Rows]:
+    """From one group of `count_copies`, a row for each draw of copies, with its key."""
     parts = [part for _, part in groups]
     if not parts:
         return
     rows, identities = _distinct(join_rows(parts))
     del parts
     assert rows.copies is not None
-    is_one_lot = rows.copies <= together_up_to
-    lots = np.where(is_one_lot, rows.copies, lot)
-    ends = np.cumsum(np.ceil(rows.copies / lots).astype(np.int64))
+    is_one_draw = rows.copies <= together_up_to
+    sizes = np.where(is_one_draw, rows.copies, per_draw)
+    ends = np.cumsum(np.ceil(rows.copies / sizes).astype(np.int64))
     firsts = np.concatenate([[0], ends[:-1]])
     size = block_rows(rows.codes.shape[1])
     for start in range(0, ends[-1], size):
@@ -44,15 +44,15 @@ def number_copies(lot: int, together_up_to: float, groups: Iterable[tuple[int, R
         )
         number = np.arange(start, stop) - firsts[source]
         block = rows._replace(copies=None).take(source)
-        key = identities.take(source) + scramble(number)
+        key = identities.take(source) + mix_bits(number)
         if block.key is not None:  # That of its group.
             key = block.key
         elif together_up_to:
-            key = np.where(is_one_lot[source], hash_codes(block.codes), key)
-        elif lot == 1:
+            key = np.where(is_one_draw[source], hash_codes(block.codes), key)
+        elif per_draw == 1:
             yield block._replace(key=key)
             continue
-        copies = np.minimum(rows.copies[source] - number * lots[source], lots[source])
+        copies = np.minimum(rows.copies[source] - number * sizes[source], sizes[source])
         yield block._replace(
             weight=copies if block.weight is None else block.weight * copies, key=key, copies=copies
         )
@@ -71,7 +71,7 @@ def _distinct(rows: Rows) -> tuple[Rows, np.ndarray]:
     assert rows.copies is not None
     label = rows.target.astype(np.float64).view(np.uint64)
     if rows.weight is not None:  # A weight of 1 leaves the hash as it is.
-        label = label ^ scramble(rows.weight) ^ scramble(np.ones(1))
+        label = label ^ mix_bits(rows.weight) ^ mix_bits(np.ones(1))
     hashes = hash_codes(rows.codes, label, *(each for each in (rows.period, rows.key) if each is not None))
     ordered = np.sort(hashes)  # Several times faster than argsort, and often enough.
     firsts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

@@ -20,7 +20,7 @@ from id3sql.core.errors import source_changed
 from id3sql.core.model.nodes import Nodes, starts
 from id3sql.core.model.split_params import MANY_CLASSES
 from id3sql.kernel import builder as record
-from id3sql.kernel.grower import KEPT_SHARE, grow_subtrees, histogram_bytes
+from id3sql.kernel.grower import CACHE_SHARE, grow_subtrees, histogram_bytes
 
 # Indices in the growing nodes, and what they grew into. None is yielded so that the caller can cancel.
 Grown = tuple[np.ndarray, Nodes] | None
@@ -30,11 +30,11 @@ def row_budget(rows: EncodedRows, config: GrowerConfig) -> int:
     """How many rows, with their working arrays and the nodes they may become, fit a task's memory."""
     params = config.params
     row_bytes = (
-        rows.row_bytes * (1 + KEPT_SHARE) + 36
+        rows.row_bytes * (1 + CACHE_SHARE) + 36
     )  # With each row's node, and its index in several orders.
     if params.multiway or params.max_depth > 16:
         row_bytes += (100 + 16 * min(params.n_classes or 3, MANY_CLASSES)) / max(params.min_rows, 2)
-    # With many classes the SQL step needs far more memory than the kernel, so it is no way to save any.
+    # With many classes SQL needs far more memory than the kernel, so it is no way to save any.
     for_rows = rows.task_memory - histogram_bytes(config.features, params)
     return int(
         (max(for_rows, rows.task_memory / 2) if params.n_classes > MANY_CLASSES else for_rows) / row_bytes
@@ -109,12 +109,12 @@ def _grow_nodes(level: LevelRouter, tasks: np.ndarray, received: Iterable[Any]) 
         yield from _grow(level, Rows(*arrays), None, nodes)
 
 
-def _joined(received: Iterable[Any], most_rows: Callable[[int], int]) -> list[tuple[int, list[Any]]]:
+def _joined(received: Iterable[Any], max_rows: Callable[[int], int]) -> list[tuple[int, list[Any]]]:
     """The task's number and its arrays, filled as the parts arrive, so that it never holds its rows twice."""
     whole: list[Any] = []
     filled = 0
     for task, part in received:
-        size = most_rows(task)
+        size = max_rows(task)
         whole = whole or [
             None if each is None else np.empty((size, *each.shape[1:]), each.dtype) for each in part
         ]
@@ -147,12 +147,12 @@ def _grow(level: LevelRouter, table: Rows, kept: np.ndarray | None, nodes: np.nd
     roots[:, record.FIRST_ROW], roots[:, record.N_UNWEIGHTED] = starts(sizes), sizes
     # Subtrees that take far more than their rows' share show early that the whole will be too large.
     share = len(rows) / level.open.records[:, record.N_UNWEIGHTED].sum(dtype=np.int64)
-    most_nodes = config.most_nodes * min(2 * share + 0.002, 1)
+    max_nodes = config.max_nodes * min(2 * share + 0.002, 1)
     for builder, is_done in grow_subtrees(
         config.features, config.params, config.class_weights, config.subspaces, table, rows, roots
     ):
-        if builder.used[record.N_NODES] > most_nodes:
-            raise too_many_nodes(config.most_nodes)
+        if builder.used[record.N_NODES] > max_nodes:
+            raise too_many_nodes(config.max_nodes)
         yield (
             (level.open.indices[present], record.finish(builder, config.features, config.params))
             if is_done

@@ -66,7 +66,7 @@ class _Store:
 
 
 class ThreadEngine(Engine):
-    """`Blocks.stored` is one iterable, whose items go to any thread, or a list with a store for each group."""
+    """`Blocks.stored` is one iterable, whose items go to any thread, or a list of stores, one a group."""
 
     functions = DUCKDB_FUNCTIONS
 
@@ -74,7 +74,7 @@ class ThreadEngine(Engine):
         super().__init__()
         self.memory_limit = memory_limit
         self.allowance = self.memory_limit // 3
-        self.most_task_memory = self.memory_limit // (3 * self.slots)
+        self.max_task_memory = self.memory_limit // (3 * self.slots)
         self.lock = threading.Lock()
         self._stopping = False
 

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from id3sql.backends.in_place.cells import cell_values, sample_cells
+from id3sql.backends.in_place.node_sums import NodeSums
 from id3sql.backends.in_place.profiling import LARGE_FROM_ROWS, profile_table
 from id3sql.backends.in_place.results import level_result
-from id3sql.backends.in_place.stops import Stops
 from id3sql.backends.in_place.tables import SqlTable
 from id3sql.backends.level import Level
 from id3sql.backends.memory import check_statement
 from id3sql.backends.protocol import Backend, FitContext, LevelResult, result_column
 from id3sql.core.data.bin_mapper import BinMapper
 from id3sql.core.data.repeats import CellSample
-from id3sql.core.data.sampling import Sample, lot_size
+from id3sql.core.data.sampling import Sample, copies_per_draw
 from id3sql.core.data.schema import Schema
 from id3sql.core.data.training_table import TrainingTable, plan_table
 from id3sql.core.model.metrics import MetricAccumulator
@@ -74,7 +74,7 @@ def open_in_place(
 
 
 def _spec_for(raw: TableSpec, mapper: BinMapper) -> TableSpec:
-    """Text is compared by its bytes only if a collation could confuse categories, so that it reads plainly."""
+    """To read plainly, text is compared by its bytes only if a collation could confuse categories."""
     columns = dict(raw.columns)
     if not any(each.has_lookalikes for each in (*mapper.features, mapper.label)):
         for each in (*mapper.features, mapper.label):
@@ -121,15 +121,17 @@ class InPlaceBackend(Backend):
         return result | {"node": order[np.searchsorted(numbers, result["node"], sorter=order)]}
 
     def sums_by_node(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[np.ndarray]:
-        stops = self._stops(trees, samples, list(map(self._tests.held_out, samples)))
+        stops = self._node_sums(trees, samples, list(map(self._tests.held_out, samples)))
         return stops.sums_by_node(self.table.mapper.target_mean)
 
     def test_metrics(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[MetricAccumulator]:
-        return self._stops(trees, samples, list(map(self._tests.tested, samples))).metrics(self.class_weights)
+        return self._node_sums(trees, samples, list(map(self._tests.tested, samples))).metrics(
+            self.class_weights
+        )
 
     def class_totals(self) -> np.ndarray:
         leaf = single_leaf(np.ones(self.table.mapper.n_classes))
-        return self._stops([leaf], [Sample()], [""]).sums_by_node(0.0)[0][0, :-1]
+        return self._node_sums([leaf], [Sample()], [""]).sums_by_node(0.0)[0][0, :-1]
 
     def group_draws(self, salt: int) -> np.ndarray:
         draws = Select([f"{draw_of('id3sql_key', salt)} AS draw"], "GROUP BY id3sql_cell, id3sql_key")
@@ -156,9 +158,9 @@ class InPlaceBackend(Backend):
             routes.append(Route(tree, wanted, self._tests.drawn(level.config.samples[root])))
         return routes, numbers
 
-    def _stops(self, trees: Sequence[Nodes], samples: Sequence[Sample], rows: Sequence[str]) -> Stops:
+    def _node_sums(self, trees: Sequence[Nodes], samples: Sequence[Sample], rows: Sequence[str]) -> NodeSums:
         mapper, keys, log = self.table.mapper, self._keys(samples), self.context.supporting_log
-        return Stops(self.sql_table, self.spec, mapper.features, mapper.label, trees, rows, keys, log)
+        return NodeSums(self.sql_table, self.spec, mapper.features, mapper.label, trees, rows, keys, log)
 
     def _keys(self, samples: Sequence[Sample]) -> FoldKeys | None:
         if any(sample.without for sample in samples):
@@ -177,4 +179,4 @@ class InPlaceBackend(Backend):
         has_counts = "frequency" in spec.roles
         if repeats.are_distinct and not has_counts and mapper.n_rows > LARGE_FROM_ROWS:
             return FoldKeys([*values, *others])
-        return FoldKeys(values, others, lot_size(mapper, repeats), repeats.together_up_to, has_counts)
+        return FoldKeys(values, others, copies_per_draw(mapper, repeats), repeats.together_up_to, has_counts)

@@ -11,8 +11,8 @@ import numpy as np
 
 from id3sql.core.data.thresholds import equal_frequency_cuts
 
-_FEWEST_CUTS = 8  # In a stretch.
-_MOST_BINS_WORTH = 4  # No bin gets more rows than this many bins of equal frequency have.
+_MIN_CUTS = 8  # In a stretch.
+_MAX_BINS_WORTH = 4  # No bin gets more rows than this many bins of equal frequency have.
 
 
 def even_cuts(
@@ -22,25 +22,25 @@ def even_cuts(
     cuts = equal_frequency_cuts(values, counts, max_bins, kind, is_sample)
     if cuts.dtype.kind != "f":
         return cuts
-    least_step = 1.0 if np.all(values == np.floor(values)) else 0.0
+    min_step = 1.0 if np.all(values == np.floor(values)) else 0.0
     stretches, found = [cuts], []
     while stretches:
         stretch = stretches.pop()
-        grid = _grid(stretch, least_step) if len(stretch) >= _FEWEST_CUTS else stretch
+        grid = _grid(stretch, min_step) if len(stretch) >= _MIN_CUTS else stretch
         if grid is not stretch:
             inside = (values > stretch[0]) & (values <= stretch[-1])
             fullest = np.bincount(np.searchsorted(grid, values[inside]), counts[inside]).max(initial=0)
-            if len(grid) < 2 or fullest > _MOST_BINS_WORTH * counts.sum() / max_bins:
+            if len(grid) < 2 or fullest > _MAX_BINS_WORTH * counts.sum() / max_bins:
                 stretches += np.array_split(stretch, 2)
                 continue
         found.append(grid)
     return np.unique(np.concatenate(found))
 
 
-def _grid(cuts: np.ndarray, least_step: float) -> np.ndarray:
+def _grid(cuts: np.ndarray, min_step: float) -> np.ndarray:
     """No more cuts than were given. A step of three significant bits has exact multiples."""
     low, high = float(cuts[0]), float(cuts[-1])
-    step = max((high - low) / (len(cuts) - 1), least_step)
+    step = max((high - low) / (len(cuts) - 1), min_step)
     if not 1e-100 < step < 1e100 or max(-low, high) > step * 2**39:
         return np.empty(0)
     fraction, exponent = math.frexp(step)

@@ -166,7 +166,7 @@ class Feature:
 def _as_heap(edges: np.ndarray) -> np.ndarray:
     """A complete search tree of the edges, in which the children of index i are 2i and 2i + 1."""
     size = 1 << len(edges).bit_length()
-    padded = np.concatenate([edges, np.full(size - len(edges), beyond_all(edges.dtype))])
+    padded = np.concatenate([edges, np.full(size - len(edges), infinite_threshold(edges.dtype))])
     strides = (size >> depth for depth in range(size.bit_length() - 1))
     return np.concatenate([padded[:1], *(padded[stride // 2 - 1 :: stride] for stride in strides)])
 
@@ -196,6 +196,6 @@ def code_type(n_codes: int) -> np.dtype:
     return np.min_scalar_type(n_codes - 1)
 
 
-def beyond_all(dtype: np.dtype) -> Any:
+def infinite_threshold(dtype: np.dtype) -> Any:
     """The threshold that every value passes."""
     return np.inf if dtype.kind == "f" else np.iinfo(np.int64).max

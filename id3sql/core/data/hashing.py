@@ -11,7 +11,7 @@ from id3sql.core.data.columns import Categories, Cells, as_floats, to_numpy
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def scramble(values: np.ndarray, salt: int = 0) -> np.ndarray:
+def mix_bits(values: np.ndarray, salt: int = 0) -> np.ndarray:
     """The SplitMix64 finaliser of 64-bit values, as an independent stream for each salt."""
     mixed = values.view(np.uint64) + np.uint64((salt + 1) * int(ODD) % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -28,7 +28,7 @@ def hash_rows(columns: list[np.ndarray]) -> np.ndarray:
         state ^= column.view(np.uint64)
         state *= ODD
         state ^= state >> np.uint64(32)
-    return scramble(state)
+    return mix_bits(state)
 
 
 def hash_codes(codes: np.ndarray, *columns: np.ndarray) -> np.ndarray:
@@ -43,7 +43,7 @@ def hash_cells(cells: Cells, salt: int = 0) -> np.ndarray:
     """A hash of each cell's value, the same in every block."""
     if isinstance(cells, Categories):
         by_index = np.concatenate([np.zeros(1, np.uint64), _hash_values(cells.values)])
-        return scramble(by_index, salt).take(cells.indices)
+        return mix_bits(by_index, salt).take(cells.indices)
     return _hash_numbers(cells, salt)
 
 
@@ -59,4 +59,4 @@ def _hash_numbers(numbers: np.ndarray, salt: int) -> np.ndarray:
     floats = as_floats(numbers).astype(np.float64) + 0.0
     bits = np.where(np.isnan(floats), -1, floats.view(np.int64))
     bits = np.where(np.abs(floats) < 2**53, bits, numbers) if numbers.dtype.kind == "i" else bits
-    return scramble(bits, salt)
+    return mix_bits(bits, salt)

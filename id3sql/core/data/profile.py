@@ -12,13 +12,13 @@ from id3sql.core.data.thresholds import equal_frequency_cuts
 
 _SAMPLED_VALUES_A_BIN = 100
 _SAMPLED_VALUES_IN_ALL = 2_700_000  # Every partition sends its samples, so a wide table's are smaller.
-LEAST_SAMPLED_VALUES = 10_000
+MIN_SAMPLED_VALUES = 10_000
 
 
 def sample_size(n_features: int, max_bins: int) -> int:
     """How many of a number's distinct values its cuts are chosen from."""
     size = min(_SAMPLED_VALUES_A_BIN * max_bins, _SAMPLED_VALUES_IN_ALL // n_features)
-    return max(size, max_bins, LEAST_SAMPLED_VALUES)
+    return max(size, max_bins, MIN_SAMPLED_VALUES)
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from id3sql.core.data.bin_mapper import BinMapper
-from id3sql.core.data.hashing import scramble
+from id3sql.core.data.hashing import mix_bits
 from id3sql.core.data.identifiers import USUAL_COPIES
 from id3sql.core.data.profile import Profile
 
 SAMPLED_CELLS = 8192
 SAMPLED_COLUMNS = 100  # More would hardly change how likely a cell is.
-_LEAST_REPEATED = 0.02  # A smaller share of copies cannot move a score.
-_LEAST_CELLS, _LEAST_CELLS_FOR_A_DIVISOR = 20, 50
-_MOST_DIVISOR = 100
+_MIN_REPEATED = 0.02  # A smaller share of copies cannot move a score.
+_MIN_CELLS, _MIN_CELLS_FOR_A_DIVISOR = 20, 50
+_MAX_DIVISOR = 100
 _FINE_FROM_VALUES = 100  # A number with more values than this is a measurement, which rows rarely share.
 
 
@@ -77,14 +77,14 @@ class CellSample:
 
 
 def hardly_repeat(n_rows: float, n_distinct: float) -> bool:
-    return n_distinct >= _LEAST_CELLS and n_rows < (1 + _LEAST_REPEATED) * n_distinct
+    return n_distinct >= _MIN_CELLS and n_rows < (1 + _MIN_REPEATED) * n_distinct
 
 
 def rows_are_distinct(profile: Profile, mapper: BinMapper) -> bool:
     """Whether one number alone shows that hardly any row is repeated, or the rows are too few to tell."""
     numbers = [profile.columns[index] for index in mapper.indices if len(profile.columns[index].values)]
     filled = [each for each in numbers if each.frequency_present >= profile.frequency / 2]
-    is_tiny = profile.n_rows < _LEAST_CELLS
+    is_tiny = profile.n_rows < _MIN_CELLS
     return is_tiny or any(hardly_repeat(each.frequency_present, each.n_distinct) for each in filled)
 
 
@@ -102,7 +102,7 @@ def with_groups(of_rows: Repeats, groups: CellSample) -> Repeats:
 
 def repeats_of_rows(sample: CellSample, mapper: BinMapper) -> Repeats:
     # With one column of categories, nothing can tell a repeated row from a common value.
-    if len(sample.sizes) < _LEAST_CELLS or (len(mapper.features) == 1 and mapper.features[0].categorical):
+    if len(sample.sizes) < _MIN_CELLS or (len(mapper.features) == 1 and mapper.features[0].categorical):
         return Repeats()
     divisor = _common_divisor(sample)
     evenly_repeated = Repeats(float(divisor), float(divisor), divisor)
@@ -116,7 +116,7 @@ def repeats_of_rows(sample: CellSample, mapper: BinMapper) -> Repeats:
         codes=sample.codes[:, kept],
     )
     n_copies = (sizes - 1).sum()
-    if n_copies < _LEAST_REPEATED * sizes.sum():
+    if n_copies < _MIN_REPEATED * sizes.sum():
         return evenly_repeated
     expected = _expected_sizes(cells, sampled_share=len(sample.sizes) / sample.n_cells)
     n_collisions = _extra_rows(expected / sizes.mean())  # Of distinct rows, if each was repeated.
@@ -145,10 +145,10 @@ def _largest_telling(sizes: CellSizes, mapper: BinMapper) -> float:
 
 def _common_divisor(sample: CellSample) -> int:
     """Chance never gives many cells, and each label in them, a multiple of the same number of rows."""
-    if len(sample.sizes) < _LEAST_CELLS_FOR_A_DIVISOR or sample.counts.max() > 2**53:
+    if len(sample.sizes) < _MIN_CELLS_FOR_A_DIVISOR or sample.counts.max() > 2**53:
         return 1
     divisor = int(np.gcd.reduce(sample.counts.astype(np.int64), axis=None))
-    return divisor if divisor <= _MOST_DIVISOR else 1
+    return divisor if divisor <= _MAX_DIVISOR else 1
 
 
 def _each_has_a_flag(codes: np.ndarray) -> bool:
@@ -164,7 +164,7 @@ def _expected_sizes(cells: CellSample, sampled_share: float) -> np.ndarray:
     Taking the two parts to be independent, the way that expects the most rows is used.
     """
     sizes = cells.sizes
-    columns = np.array([scramble(column, salt) for salt, column in enumerate(cells.codes)])
+    columns = np.array([mix_bits(column, salt) for salt, column in enumerate(cells.codes)])
     whole, n_rows = columns.sum(axis=0), sizes.sum() / sampled_share
 
     def rows_sharing(part: np.ndarray) -> np.ndarray:

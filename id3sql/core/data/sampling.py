@@ -17,11 +17,11 @@ import numpy as np
 import xxhash
 
 from id3sql.core.data.bin_mapper import BinMapper, Rows
-from id3sql.core.data.hashing import scramble
+from id3sql.core.data.hashing import mix_bits
 from id3sql.core.data.repeats import Repeats
 
-# A table of counts is drawn row by row up to this many rows, and in equal lots beyond.
-_MOST_COPIES = 1_000_000
+# A table of counts is drawn row by row up to this many rows, and in equal batches beyond.
+_MAX_COPIES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def even_bounds(n_folds: int) -> list[float]:
 
 
 def fold_draws(keys: np.ndarray, salt: int) -> np.ndarray:
-    return scramble(keys, salt) >> np.uint64(32)
+    return mix_bits(keys, salt) >> np.uint64(32)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Sample:
     def _draws_by_key(self, rows: Rows) -> np.ndarray:
         if self.bootstrap is not None:
             assert rows.key is not None
-            return _poisson_table().take(scramble(rows.key, self.bootstrap).view(np.uint16)[::4])
+            return _poisson_table().take(mix_bits(rows.key, self.bootstrap).view(np.uint16)[::4])
         kept = np.ones(rows.size, bool)
         for fold in self.without:
             assert rows.key is not None
@@ -137,7 +137,7 @@ def _poisson_table() -> np.ndarray:
     return np.searchsorted(cumulative, (np.arange(2**16) + 0.5) / 2**16).astype(np.uint8)
 
 
-def lot_size(mapper: BinMapper, repeats: Repeats) -> int:
+def copies_per_draw(mapper: BinMapper, repeats: Repeats) -> int:
     """How many copies of a row are drawn together."""
     n_observations = mapper.total_weight / repeats.divisor
-    return repeats.divisor * math.ceil(n_observations / max(mapper.n_rows, _MOST_COPIES))
+    return repeats.divisor * math.ceil(n_observations / max(mapper.n_rows, _MAX_COPIES))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from id3sql.core.data.bins import Feature, beyond_all
+from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.data.columns import TIME_TYPES
 
 _TAIL_CUTS = 4
@@ -34,7 +34,7 @@ def threshold_bits(
         between = np.flatnonzero(own & exact & (high > 0))
         below, above = (bits[first[between] + code[between] - 1].view(dtype) for code in (low, high))
         middles[between] = tidy_middles(below, above, kind).view(np.int64)
-        middles.view(dtype)[own & (high == 0)] = beyond_all(dtype)
+        middles.view(dtype)[own & (high == 0)] = infinite_threshold(dtype)
     return middles
 
 

@@ -59,7 +59,10 @@ def plan_table(
         needs += [f"a {role} above 0" for role in ("weight", "frequency") if role in schema.roles]
         reason = f" with {' and '.join(needs)}" if needs else ""
         raise Id3SqlError(f"The table has no rows{reason} to learn from.")
-    grouped, kept = "group" in schema.roles, {*(options.features or ()), *schema.levels}
+    grouped, kept = (
+        "group" in schema.roles,
+        {*(options.features or ()), *schema.levels, *(options.monotone or ())},
+    )
 
     def planned(left_out: dict[str, str]) -> tuple[BinMapper, Repeats]:
         mapper = plan_mapper(source, schema, profile, options, left_out)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from id3sql.core.data.bins import Feature, beyond_all
+from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.data.columns import to_python
 from id3sql.core.model.nodes import NONE_SEEN, Nodes
 
@@ -31,13 +31,13 @@ class Condition:
     def __str__(self) -> str:
         return self.describe()
 
-    def describe(self, most_values: int | None = None) -> str:
+    def describe(self, max_values: int | None = None) -> str:
         if self.above is not None and self.at_most is not None:
             between = f"{show(self.above)} < {self.feature} <= {show(self.at_most)}"
             return between + (" or missing" if self.missing else "")
-        return f"{self.feature} {self.test(most_values)}"
+        return f"{self.feature} {self.test(max_values)}"
 
-    def test(self, most_values: int | None = None) -> str:
+    def test(self, max_values: int | None = None) -> str:
         """The words after the column's name."""
         if self.values == ():
             return "is missing"
@@ -49,7 +49,7 @@ class Condition:
         elif len(self.values) == 1:
             text = f"= {show(self.values[0])}"
         else:
-            shown = [show(value, in_list=True) for value in self.values[:most_values]]
+            shown = [show(value, in_list=True) for value in self.values[:max_values]]
             more = len(self.values) - len(shown)
             text = "in {" + ", ".join(shown) + (f", and {more:,} more" if more else "") + "}"
         return text + (" or missing" if self.missing else "")
@@ -70,7 +70,11 @@ def show(value: Any, in_list: bool = False) -> str:
 def threshold_of(feature: Feature, tree: Nodes, split: int) -> Any:
     """As a Python value; None if the split sets the missing cells against the rest."""
     threshold = tree.threshold_bits[split].view(feature.edges.dtype)
-    return None if threshold == beyond_all(feature.edges.dtype) else to_python(threshold.item(), feature.type)
+    return (
+        None
+        if threshold == infinite_threshold(feature.edges.dtype)
+        else to_python(threshold.item(), feature.type)
+    )
 
 
 def condition_into(features: Sequence[Feature], tree: Nodes, parent: int, child: int) -> Condition:
@@ -108,12 +112,12 @@ def merged(path: Iterable[Condition]) -> list[Condition]:
     return list(by_feature.values())
 
 
-def clause_words(condition: Condition, is_alone: bool, most_values: int | None = None) -> str:
+def clause_words(condition: Condition, is_alone: bool, max_values: int | None = None) -> str:
     """Brackets keep a condition's "or missing" apart from its neighbours."""
-    words = condition.describe(most_values)
+    words = condition.describe(max_values)
     return f"({words})" if not is_alone and condition.missing and condition.values != () else words
 
 
-def rule_words(path: Iterable[Condition], most_values: int | None = None) -> str:
+def rule_words(path: Iterable[Condition], max_values: int | None = None) -> str:
     tests = merged(path)
-    return " and ".join(clause_words(test, len(tests) == 1, most_values) for test in tests) or "all rows"
+    return " and ".join(clause_words(test, len(tests) == 1, max_values) for test in tests) or "all rows"

@@ -1,4 +1,4 @@
-"""Fitted trees and forests as plain data. The classes in api/ add the methods that users call."""
+"""Fitted models as plain data. The classes in api/ add the methods that users call."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.model.conditions import Condition, condition_into, rule_words
+from id3sql.core.model.constraints import positive_index
+from id3sql.core.model.ensemble import Ensemble
 from id3sql.core.model.metrics import Scores
 from id3sql.core.model.nodes import LEAF, VARIANCE, Nodes, importances_of
 from id3sql.core.model.outputs import decide
@@ -41,7 +43,7 @@ class Summary:
 
 @dataclass(eq=False, repr=False)
 class FittedModel:
-    is_forest: ClassVar[bool]
+    learner: ClassVar[str]  # "tree", "forest" or "boosting".
 
     features: list[Feature]  # All that the fit could split on, used or not.
     label: Feature
@@ -60,6 +62,29 @@ class FittedModel:
     def classes(self) -> tuple[Any, ...]:
         """In sort order; empty for regression."""
         return () if self.labels is None else tuple(self.labels.to_pylist())
+
+    @property
+    def is_forest(self) -> bool:
+        return self.learner == "forest"
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble.mean_of(len(self.nodes_by_tree), len(self.classes))
+
+    @property
+    def class_shares(self) -> np.ndarray:
+        """Of the training rows. A forest knows them through its bootstraps."""
+        counts = np.sum([tree.stats[0] for tree in self.nodes_by_tree], axis=0)
+        return counts / counts.sum()
+
+    @functools.cached_property
+    def positive_index(self) -> int | None:
+        """Of the class that pictures, thresholds and reasons are about. None if no class stands out."""
+        return positive_index(self.options, self.label, lambda: self.class_shares)
+
+    @property
+    def positive(self) -> Any:
+        return None if self.positive_index is None else self.classes[self.positive_index]
 
     @functools.cached_property
     def labels(self) -> pa.Array | None:
@@ -89,7 +114,7 @@ class FittedModel:
 
 @dataclass(eq=False, repr=False)
 class FittedTree(FittedModel):
-    is_forest = False
+    learner = "tree"
 
     # In a forest, its counts are those of a bootstrap, and its nodes tried only some features.
     in_forest: bool = False
@@ -142,9 +167,9 @@ class FittedTree(FittedModel):
         """The tests from the root down to a node."""
         return list(map(self._known_condition, self.path(node)[1:]))
 
-    def rule(self, node: int, most_values: int | None = None) -> str:
+    def rule(self, node: int, max_values: int | None = None) -> str:
         """The conditions that lead to a node, merged to one for each column."""
-        return rule_words(self.conditions(node), most_values)
+        return rule_words(self.conditions(node), max_values)
 
     @functools.cached_property
     def _known_condition(self) -> Any:
@@ -162,7 +187,7 @@ class ForestFigures:
 
 @dataclass(eq=False, repr=False)
 class FittedForest(FittedModel):
-    is_forest = True
+    learner = "forest"
     tree_class: ClassVar[type[FittedTree]] = FittedTree
 
     figures: ForestFigures = field(default_factory=ForestFigures)
@@ -191,3 +216,32 @@ class FittedForest(FittedModel):
     @property
     def search_columns(self) -> list[str]:
         return ["n_estimators", "max_features", "oob_score", str(self.options.scoring)]
+
+
+@dataclass(frozen=True)
+class BoostingFigures:
+    base: tuple[float, ...]  # The raw scores before the first round.
+    link: str
+    held_out_losses: tuple[float, ...] = ()  # After each round that was tried, from round 0.
+    training_losses: tuple[float, ...] = ()  # Likewise, of the rows that those trees learnt from.
+    is_refitted: bool = False  # Whether the kept rounds were grown again, on all rows.
+
+
+@dataclass(eq=False, repr=False)
+class FittedBoosting(FittedModel):
+    learner = "boosting"
+
+    figures: BoostingFigures = field(kw_only=True)
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble(np.array(self.figures.base), link=self.figures.link)
+
+    @property
+    def class_shares(self) -> np.ndarray:
+        return self.ensemble.scores(self.ensemble.base[None])[0]
+
+    @property
+    def n_rounds(self) -> int:
+        """With more than two classes, a round has a tree for each."""
+        return len(self.nodes_by_tree) // len(self.figures.base)

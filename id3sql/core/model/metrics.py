@@ -16,7 +16,7 @@ from id3sql.core.data.value_sample import sum_by_value
 if TYPE_CHECKING:
     import pandas as pd
 
-_LEAST_PROBABILITY = 1e-15
+_MIN_PROBABILITY = 1e-15
 # AUC compares odds, which are as fine near 1 as near 0, to 16 significant bits, which bounds what a partition
 # has to keep and send. Each class has its own odds, so from this many classes, each doubling takes a bit off.
 _AUC_BITS, _AUC_CLASSES_IN_FULL = 16, 8
@@ -43,7 +43,7 @@ class MetricAccumulator:
         predicted: np.ndarray,
         unseen_labels: Sequence[Any] = (),
     ) -> None:
-        """A target of `n_classes + i` stands for `strangers[i]`."""
+        """A target of `n_classes + i` stands for `unseen_labels[i]`."""
         target, weight = rows.target, np.ones(rows.size) if rows.weight is None else rows.weight
         self.n_rows += rows.n_table_rows
         if not self.n_classes:
@@ -62,7 +62,7 @@ class MetricAccumulator:
                 self.unseen_labels[label] = self.unseen_labels.get(label, 0) + row
         self.sums[0] += weight.sum()
         own = scores[np.arange(len(target)), target * known] * known
-        self.sums[1] -= (weight * np.log(np.maximum(own, _LEAST_PROBABILITY))).sum()
+        self.sums[1] -= (weight * np.log(np.maximum(own, _MIN_PROBABILITY))).sum()
         if self.ranked:
             keys = self._rank_keys(scores)
             distinct, totals = sum_by_value(keys.reshape(-1), np.repeat(weight, len(self.ranked))[:, None])
@@ -139,7 +139,7 @@ class MetricAccumulator:
     def _rank_keys(self, scores: np.ndarray) -> np.ndarray:
         """For each row and ranked class, a number that sorts by the class and then by its odds."""
         scores = scores[:, self.ranked.start :]
-        odds = (scores / np.maximum(1 - scores, _LEAST_PROBABILITY)).astype(np.float32)
+        odds = (scores / np.maximum(1 - scores, _MIN_PROBABILITY)).astype(np.float32)
         dropped_bits = 24 - _AUC_BITS + (self.n_classes // _AUC_CLASSES_IN_FULL).bit_length()
         return (odds.view(np.uint32) >> np.uint32(dropped_bits)) + (np.array(self.ranked, np.int64) << 32)
 

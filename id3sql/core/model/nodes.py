@@ -13,7 +13,7 @@ import numpy as np
 LEAF = -1
 NONE_SEEN = -1
 ROWS, MEAN, VARIANCE = range(3)  # The columns of a regression tree's `stats`.
-# The columns of `split_facts`: the values that the feature had at the node, and for a column of many values
+# The columns of `split_stats`: the values that the feature had at the node, and for a column of many values
 # the share of the differences between them that chance does not explain.
 N_VALUES, SIGNAL_SHARE = range(2)
 
@@ -24,7 +24,7 @@ _SPLIT_FIELDS = (
     "threshold_bits",
     "missing_branch",
     "gain",
-    "split_facts",
+    "split_stats",
 )
 _NODE_FIELDS = (*_SPLIT_FIELDS, "stats", "pooled", "code_start", "code_count")
 
@@ -43,7 +43,7 @@ class Nodes:
     missing_branch: np.ndarray  # At a threshold, where the missing cells went: 0, 1 or NONE_SEEN.
     gain: np.ndarray
     stats: np.ndarray  # The rows of each class, or ROWS, MEAN and VARIANCE.
-    split_facts: np.ndarray  # For pruning and smoothing. A forest's finished tree has no columns here.
+    split_stats: np.ndarray  # For pruning and smoothing. A forest's finished tree has no columns here.
     pooled: np.ndarray  # Whether a node is the "other" leaf of its parent's small branches.
     code_start: np.ndarray  # With code_count, the slice of `codes` that holds the categories leading here.
     code_count: np.ndarray
@@ -83,15 +83,15 @@ class Nodes:
 
     def parent_splits(self, nodes: Sequence[int]) -> list[tuple[int, float]]:
         """Of a single tree: the feature that each node's parent splits on, and its signal share."""
-        if nodes[0] == 0 or self.split_facts.shape[1] == 0:
+        if nodes[0] == 0 or self.split_stats.shape[1] == 0:
             return [(0, 0.0)] * len(nodes)
         parents = self.parents()[list(nodes)]
         return list(
-            zip(self.feature[parents].tolist(), self.split_facts[parents, SIGNAL_SHARE].tolist(), strict=True)
+            zip(self.feature[parents].tolist(), self.split_stats[parents, SIGNAL_SHARE].tolist(), strict=True)
         )
 
-    def without_split_facts(self) -> Nodes:
-        return replace(self, split_facts=np.empty((len(self), 0)))
+    def without_split_stats(self) -> Nodes:
+        return replace(self, split_stats=np.empty((len(self), 0)))
 
     def sizes(self, class_weights: np.ndarray) -> np.ndarray:
         """The rows, times their class weights."""
@@ -171,7 +171,7 @@ class Nodes:
             for name in (*_SPLIT_FIELDS, "stats"):
                 array = getattr(joined, name)
                 array[leaves] = array[offset : offset + len(leaves)]
-            # The grafted roots stay behind, unreachable, until `subtree` drops them.
+            # The attached roots stay behind, unreachable, until `subtree` drops them.
             joined.feature[offset : offset + len(leaves)] = LEAF
             joined.n_children[offset : offset + len(leaves)] = 0
         return joined

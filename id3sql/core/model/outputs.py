@@ -84,15 +84,15 @@ def plan_outputs(
         raise Id3SqlError(f"output must be the name for the new column, not {output!r}.")
     if probabilities and not model.classes:
         raise Id3SqlError("A regression model has no probabilities.")
-    if explain and model.is_forest:
+    if explain and model.learner != "tree":
         raise Id3SqlError(
-            "A forest has no single rule for a row. Explain one of forest.trees, or fit a tree."
+            "A forest or a boosted model has no single rule for a row. Ask for reasons=3, or fit a tree."
         )
     outputs = Outputs(
         output,
         _probability_names(model.classes) if probabilities else (),
         ("node_id", "rule") if explain else (),
-        _cutoff(model, positive, threshold),
+        plan_cutoff(model, positive, threshold),
         on_unseen == "error",
     )
     if output.casefold() in map(str.casefold, outputs.names[1:]):
@@ -114,14 +114,14 @@ def _probability_names(classes: Sequence[Any]) -> tuple[str, ...]:
     return tuple(names.values())
 
 
-def _cutoff(model: FittedModel, positive: Any, threshold: float | None) -> Cutoff | None:
+def plan_cutoff(model: FittedModel, positive: Any, threshold: float | None) -> Cutoff | None:
     if positive is None and threshold is None:
         return None
     if len(model.classes) != 2:
         raise Id3SqlError(f"positive and threshold need two classes; this model has {len(model.classes)}.")
-    if positive is None:
-        raise Id3SqlError(f"threshold needs positive, the class that it is for: one of {model.classes}.")
     threshold = 0.5 if threshold is None else threshold
     if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
         raise Id3SqlError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
-    return Cutoff(model.label.index_of(positive, "positive"), float(threshold))
+    index = model.positive_index if positive is None else model.label.index_of(positive, "positive")
+    assert index is not None
+    return Cutoff(index, float(threshold))

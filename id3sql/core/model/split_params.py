@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from id3sql.core.compiling import compilable
 from id3sql.core.data.bins import Feature
+from id3sql.core.model.constraints import monotone_directions
 from id3sql.core.options import CHOICES, Options
 
 CRITERIA = CHOICES["criterion"]
@@ -32,6 +35,7 @@ class SplitParams(NamedTuple):
     max_branches: int
     n_classes: int  # 0 for regression.
     n_features: int
+    monotone: np.ndarray  # By feature: 1 or -1 if the last class's rate, or the mean, must rise or fall.
     # How many times the variance of independent rows these rows have, through uneven weights or repeats.
     design_effect: float = 1.0
     stops_early: bool = False  # Whether a branch ends once its splits cease to pay; see stopping.py.
@@ -40,7 +44,11 @@ class SplitParams(NamedTuple):
 
 
 def split_params(
-    options: Options, n_classes: int, n_features: int, design_effect: float, stops_early: bool = False
+    options: Options,
+    label: Feature,
+    features: Sequence[Feature],
+    design_effect: float,
+    stops_early: bool = False,
 ) -> SplitParams:
     min_leaf = options.min_samples_leaf or (2 if options.algorithm == "c45" else 1)
     max_leaves = min(options.max_leaves or UNLIMITED, UNLIMITED)
@@ -52,21 +60,22 @@ def split_params(
         min_rows=float(min_leaf) if min_leaf > 1 else 0.0,  # Any row makes a leaf, however light.
         max_depth=min(UNLIMITED if options.max_depth is None else options.max_depth, max_leaves - 1),
         max_branches=max_leaves,
-        n_classes=n_classes,
-        n_features=n_features,
+        n_classes=len(label.values),
+        n_features=len(features),
+        monotone=monotone_directions(options, label, features),
         design_effect=float(design_effect),
         stops_early=stops_early,
     )
 
 
-def chance_charge(feature: Feature) -> float:
+def cardinality_penalty(feature: Feature) -> float:
     """How much of the gain that chance explains is taken off a column's: from 0, none, to 1, all."""
     n_categories = feature.n_codes - 1 if feature.categorical and not feature.ordered else 0
     return min(max((n_categories - _TEXTBOOK_VALUES) / (_MANY_VALUES - _TEXTBOOK_VALUES), 0.0), 1.0)
 
 
 def has_many_valued(features: Sequence[Feature]) -> bool:
-    return any(map(chance_charge, features))
+    return any(map(cardinality_penalty, features))
 
 
 @compilable

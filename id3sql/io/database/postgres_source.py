@@ -20,7 +20,7 @@ from id3sql.io.database.drivers import classes_of
 from id3sql.io.database.results import arrow_zone, from_rows
 
 _IDLE = 0  # libpq's PQTRANS_IDLE.
-_MOST_BYTES = 2**25  # Of CSV in a batch.
+_MAX_BYTES = 2**25  # Of CSV in a batch.
 # For this transaction only. JIT takes longer to compile a large CASE than the CASE takes to run, and with
 # fewer float digits a double would not read back as itself.
 _SETTINGS = (
@@ -99,7 +99,7 @@ class PostgresSource(ConnectionSource):
             nonlocal chunk, n_received
             chunk += row
             n_received += 1
-            if n_received == n_rows or len(chunk) > _MOST_BYTES:
+            if n_received == n_rows or len(chunk) > _MAX_BYTES:
                 if is_wanted:
                     chunks.put(chunk)
                 chunk, n_received = bytearray(), 0

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from id3sql.core.data.file_options import File
 from id3sql.core.errors import Id3SqlError
 from id3sql.io.files.dates import iso_timestamps
-from id3sql.io.files.parquet import ParquetSource
+from id3sql.io.files.parquet import ParquetReader
 from id3sql.io.files.source import BATCHES_IN_MEMORY, holds_whole_numbers
 from id3sql.io.files.unpacking import LocalFile, undecodable
 
@@ -32,7 +32,7 @@ _STRPTIME_BY_JAVA = {
 _CELLS_IN_BATCH = 200_000
 
 
-def arff_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSource:
+def arff_reader(local: LocalFile, file: File, memory_limit: int) -> ParquetReader:
     copy = LocalFile()
     date_formats: dict[int, str | None] = {}
     line_numbers = itertools.count(1)
@@ -63,7 +63,7 @@ def arff_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
         raise Id3SqlError(
             f"Line {next(line_numbers) - 1 or 1:,} of {file} is not valid ARFF: {reason[:200].rstrip('.')}."
         ) from error
-    source = ParquetSource(copy, file, memory_limit)
+    source = ParquetReader(copy, file, memory_limit)
     source.schema = pa.schema(
         field.with_type(pa.int64()) if field.name in whole else field for field in source.schema
     )

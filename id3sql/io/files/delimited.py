@@ -24,7 +24,7 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.io.files.cells import TEXT_CODES, is_blank
 from id3sql.io.files.header import Expected, Row, find_header, folded, unnamed, usual_width
 from id3sql.io.files.quotes import StrayQuotes, rows_with_line_ends, stray_quotes_error
-from id3sql.io.files.source import Source, batch_of
+from id3sql.io.files.source import Reader, batch_of
 from id3sql.io.files.totals import is_named_total, sums_the_rest
 from id3sql.io.files.unpacking import LocalFile, undecodable
 
@@ -41,7 +41,7 @@ _BLOCKS_IN_MEMORY = 128
 _SMALLEST_BLOCK = 1 << 18
 
 
-class DelimitedSource(Source):
+class DelimitedReader(Reader):
     """If the rows are to be scored, each is kept, even one whose cells are all empty."""
 
     index: Collection[str] = ()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from id3sql.core.data.file_options import File, FileDefaults, option
 from id3sql.core.errors import Id3SqlError, listing
 
-_MOST_TITLE_ROWS = 50
+_MAX_TITLE_ROWS = 50
 _NUMBERED = re.compile(r"column[1-9]\d*")
 _NUMBER_OR_DATE = re.compile(r"[+-]?[.,]?\d[\d.,:/eET +-]*")
 
@@ -106,7 +106,7 @@ def _row_that_names(rows: Sequence[Row], expected: Collection[str]) -> Row | Non
     wanted = {folded(name) for name in expected}
     width = usual_width(rows)
     candidates = []
-    for position, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for position, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         named = [column for column, cell in enumerate(row.cells) if folded(cell) in wanted]
         if not named:
             continue

@@ -16,7 +16,7 @@ from id3sql.io.files.cells import TEXT_CODES, TEXT_TYPES, Reading, values_of
 from id3sql.io.files.dates import are_mostly_dates, distinct_days, find_date_format
 from id3sql.io.files.evidence import Evidence
 from id3sql.io.files.inferred_type import FEW_VALUES, InferredType, usual_decimal
-from id3sql.io.files.source import Source
+from id3sql.io.files.source import Reader
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class TypeInference:
     """
 
     def __init__(
-        self, file: File, source: Source, stored: Mapping[str, pa.Field], roles: Roles, defaults: FileDefaults
+        self, file: File, source: Reader, stored: Mapping[str, pa.Field], roles: Roles, defaults: FileDefaults
     ) -> None:
         self._file, self._source, self._stored, self._roles = file, source, stored, roles
         self._remembered = defaults

@@ -14,16 +14,16 @@ from id3sql.core.data.file_options import File
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.machine import connect_duckdb
 from id3sql.io.files.cells import TEXT_CODES
-from id3sql.io.files.parquet import ParquetSource
+from id3sql.io.files.parquet import ParquetReader
 from id3sql.io.files.source import BATCHES_IN_MEMORY
 from id3sql.io.files.unpacking import LocalFile
 
 _PLAIN_TYPES = ("BOOLEAN", "BIGINT", "DOUBLE")
 _BYTES_FOR_THREAD = 1 << 30
-_LEAST_GROUP_ROWS = 2048
+_MIN_GROUP_ROWS = 2048
 
 
-def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSource:
+def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetReader:
     with local.path.open("rb") as stream:
         if stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
             local = LocalFile.copied_from(stream)
@@ -34,7 +34,7 @@ def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
     reading = "read_json($path, records = true, compression = 'uncompressed', hive_partitioning = false"
     # Each thread holds a row group, and those that wait their turn to be written.
     threads = max(1, min(pa.cpu_count(), memory_limit // _BYTES_FOR_THREAD))
-    group_rows = min(max(local.lines_in(memory_limit // BATCHES_IN_MEMORY), _LEAST_GROUP_ROWS), block_rows(1))
+    group_rows = min(max(local.lines_in(memory_limit // BATCHES_IN_MEMORY), _MIN_GROUP_ROWS), block_rows(1))
     try:
         with connect_duckdb(autoload_known_extensions=False, threads=threads) as connection:
             found = connection.execute(
@@ -52,7 +52,7 @@ def json_source(local: LocalFile, file: File, memory_limit: int) -> ParquetSourc
         reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
         reason = reason.replace(os.path.abspath(local.path), str(file))
         raise Id3SqlError(f"Cannot read {file} as JSON Lines, one object a line: {reason}") from error
-    source = ParquetSource(copy, file, memory_limit)
+    source = ParquetReader(copy, file, memory_limit)
     source.untyped = [field.name for field in source.schema if field.type == TEXT_CODES]
     return source
 

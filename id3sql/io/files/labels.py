@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 _MARKS = texts(["NA", "?", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"])
 # Beside classes like these, a mark may be one more class: North America, Namibia, or a character.
 _LOOKALIKES = {"NA": re.compile(r"(?!NO|OK)[A-Z]{2}|EMEA|APAC|LATAM"), "?": re.compile(r"[!,.:;]")}
-_MOST_CLASSES = 1000
+_MAX_CLASSES = 1000
 
 
 class LabelCells:
@@ -29,9 +29,9 @@ class LabelCells:
     def observe(self, cleaned: pa.Array) -> None:
         is_mark = pc.is_in(cleaned, value_set=_MARKS)
         self.marks.update(dict.fromkeys(cleaned.filter(is_mark).unique().to_pylist()))
-        if len(self._classes) < _MOST_CLASSES:
-            classes = cleaned.filter(pc.invert(is_mark)).drop_null().slice(0, 100 * _MOST_CLASSES).unique()
-            self._classes.update(dict.fromkeys(classes.slice(0, _MOST_CLASSES).to_pylist()))
+        if len(self._classes) < _MAX_CLASSES:
+            classes = cleaned.filter(pc.invert(is_mark)).drop_null().slice(0, 100 * _MAX_CLASSES).unique()
+            self._classes.update(dict.fromkeys(classes.slice(0, _MAX_CLASSES).to_pylist()))
 
     def missing(self, column: str) -> tuple[str, ...]:
         """The marks for a missing label that the column holds. One that may well be a class is refused."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from id3sql.core.data.columns import block_rows, to_arrow
 from id3sql.core.data.file_options import File
 from id3sql.core.errors import Id3SqlError
-from id3sql.io.files.source import Source, batch_of, holds_whole_numbers
+from id3sql.io.files.source import Reader, batch_of, holds_whole_numbers
 from id3sql.io.files.unpacking import LocalFile
 
 _LABEL = "label"
@@ -22,7 +22,7 @@ _FEATURE = re.compile(r"feature(0|[1-9]\d*)")
 _PIECE_BYTES = 8 << 20
 
 
-class LibsvmSource(Source):
+class LibsvmReader(Reader):
     """The columns are `label`, and `feature3` for the index 3. `needed` ones that no row has are all 0."""
 
     untyped: Collection[str] = ()

@@ -19,7 +19,7 @@ from id3sql.core.data.ordered_levels import common_levels
 from id3sql.core.data.strings import texts
 from id3sql.core.errors import Id3SqlError, listing
 from id3sql.io.files.cells import TEXT_CODES
-from id3sql.io.files.source import BATCHES_IN_MEMORY, Source, batch_of
+from id3sql.io.files.source import BATCHES_IN_MEMORY, Reader, batch_of
 from id3sql.io.files.unpacking import LocalFile
 
 _log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = "__index_level_"
 
 
-class ParquetSource(Source):
+class ParquetReader(Reader):
     has_header = True
     in_memory = False
 

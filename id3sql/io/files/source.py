@@ -11,7 +11,7 @@ import pyarrow as pa
 BATCHES_IN_MEMORY = 32
 
 
-class Source(Protocol):
+class Reader(Protocol):
     schema: pa.Schema
     untyped: Collection[str]
     """The columns whose type the file does not state."""

@@ -12,10 +12,10 @@ import pyarrow as pa
 from id3sql.core.data.file_options import NO_DEFAULTS, File, FileDefaults
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.machine import usable_memory
-from id3sql.io.files.delimited import DelimitedSource
+from id3sql.io.files.delimited import DelimitedReader
 from id3sql.io.files.header import Expected, respell
 from id3sql.io.files.inference import Roles, TypeInference, as_text
-from id3sql.io.files.source import Source, batch_of
+from id3sql.io.files.source import Reader, batch_of
 from id3sql.io.files.unpacking import LocalFile, unpack
 
 __all__ = ["File", "FileTable", "open_file"]
@@ -70,7 +70,7 @@ class FileTable:
     """An opened file. It can be read any number of times, and always gives its rows in the same order."""
 
     def __init__(
-        self, file: File, source: Source, names: Sequence[str], roles: Roles, defaults: FileDefaults
+        self, file: File, source: Reader, names: Sequence[str], roles: Roles, defaults: FileDefaults
     ) -> None:
         self._file, self._source, self.roles = file, source, roles
         self._stored = dict(zip(names, source.schema, strict=True))
@@ -149,24 +149,24 @@ def _open_source(
     used: Collection[str],
     memory_limit: int,
     is_scored: bool,
-) -> Source:
+) -> Reader:
     # Each format's library is imported only when it is needed.
     if format == "parquet":
-        from id3sql.io.files.parquet import ParquetSource
+        from id3sql.io.files.parquet import ParquetReader
 
-        return ParquetSource(local, file, memory_limit)
+        return ParquetReader(local, file, memory_limit)
     if format == "jsonl":
         from id3sql.io.files.json_lines import json_source
 
         return json_source(local, file, memory_limit)
     if format == "arff":
-        from id3sql.io.files.arff import arff_source
+        from id3sql.io.files.arff import arff_reader
 
-        return arff_source(local, file, memory_limit)
+        return arff_reader(local, file, memory_limit)
     if format == "libsvm":
-        from id3sql.io.files.libsvm import LibsvmSource
+        from id3sql.io.files.libsvm import LibsvmReader
 
-        return LibsvmSource(local, file, [*expected.names, *used])
+        return LibsvmReader(local, file, [*expected.names, *used])
     if format == "excel":
         from id3sql.io.files.workbook import sheet_as_csv
 
@@ -175,7 +175,7 @@ def _open_source(
         local, file = sheet_as_csv(local, file, expected.names), dataclasses.replace(file, separator=",")
     elif file.format == "tsv" and file.separator is None:
         file = dataclasses.replace(file, separator="\t")
-    return DelimitedSource(local, file, expected, memory_limit, is_scored)
+    return DelimitedReader(local, file, expected, memory_limit, is_scored)
 
 
 def _plain(cells: pa.Array) -> pa.Array:

@@ -106,11 +106,11 @@ class SparkSource(Source):
             *(f"{self.stored(each)} AS x{index}" for index, each in enumerate(columns))
         )
 
-    def fetch_if_small(self, columns: Sequence[Column], most_cells: int) -> pa.Table | None:
+    def fetch_if_small(self, columns: Sequence[Column], max_cells: int) -> pa.Table | None:
         """These columns of all rows, from one look at the first of them; None if there are more."""
         self.require_batch()
         limit, columns = (
-            most_cells // max(len(columns) - 1, 1) + 1,
+            max_cells // max(len(columns) - 1, 1) + 1,
             list({each.name: each for each in columns}.values()),
         )
         # Bytes that are not UTF-8 raise on Connect, and elsewhere become U+FFFD. The workers can tell them.

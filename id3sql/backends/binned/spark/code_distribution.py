@@ -22,7 +22,7 @@ from id3sql.io.spark.cancelling import is_connect
 
 _PACKAGE = Path(__file__).parents[3]
 # Spark Connect refuses a message of over 128 MiB, so a large payload is sent as a file.
-_MOST_INLINE_BYTES = 32 * 2**20
+_MAX_INLINE_BYTES = 32 * 2**20
 _ERROR_MARKER = "id3sql fault: "
 
 
@@ -35,10 +35,10 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
     data: bytes | None = cloudpickle.dumps(payload, pickle.HIGHEST_PROTOCOL)
     assert data is not None
     name, fault = f"id3sql-{uuid.uuid4().hex}.bin", _ERROR_MARKER
-    large = len(data) > _MOST_INLINE_BYTES
+    large = len(data) > _MAX_INLINE_BYTES
     if large:
         data = zlib.compress(data, 1)
-    if is_connect(session) and len(data) > _MOST_INLINE_BYTES:
+    if is_connect(session) and len(data) > _MAX_INLINE_BYTES:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, name).write_bytes(data)
             session.addArtifacts(str(Path(folder, name)), file=True)
@@ -99,7 +99,7 @@ def distribute(session: Any, payload: Any) -> Callable[[], Any]:
 
 
 @contextmanager
-def faults_unwrapped() -> Iterator[None]:
+def worker_errors() -> Iterator[None]:
     """Re-raise an `Id3SqlError` from a worker as itself, without Spark's stack traces."""
     try:
         yield

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from id3sql.backends.binned.engine import Blocks, Engine, Step, run_steps
 from id3sql.backends.binned.spark import serialized_blocks
-from id3sql.backends.binned.spark.code_distribution import distribute, faults_unwrapped
+from id3sql.backends.binned.spark.code_distribution import distribute, worker_errors
 from id3sql.backends.binned.spark.row_encoding import RowEncoding
 from id3sql.core.data.columns import Column
 from id3sql.core.errors import source_changed
@@ -43,7 +43,7 @@ class SparkEngine(Engine):
         self.session, self._source, self._columns, self._notes = source.session, source, columns, notes
         self.table_name = f"id3sql_histograms_{uuid.uuid4().hex[:8]}"
         self._checksum: Any = None  # Taken if Spark refuses to cache.
-        self.cleanup.enter_context(faults_unwrapped())
+        self.cleanup.enter_context(worker_errors())
         self.cleanup.enter_context(cancellable(self.session))
         self.cleanup.push(self._check_source)
 
@@ -69,8 +69,10 @@ class SparkEngine(Engine):
 
     def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
         if self._checksum is None:
-            wrap = functools.partial(serialized_blocks.wrap, address_of=lambda item: isinstance(item, kind))
-            frame = self._mapped(blocks, wrap, serialized_blocks.SCHEMA)
+            serialize = functools.partial(
+                serialized_blocks.serialize, key_of=lambda item: isinstance(item, kind)
+            )
+            frame = self._mapped(blocks, serialize, serialized_blocks.SCHEMA)
             try:
                 frame.persist()
             except Exception:  # Serverless compute may refuse, with errors of no one type.
@@ -79,7 +81,8 @@ class SparkEngine(Engine):
             else:
                 self.cleanup.callback(frame.unpersist)
                 others, those = (
-                    Blocks(frame.where(f"address = {each}"), (serialized_blocks.unwrap,)) for each in (0, 1)
+                    Blocks(frame.where(f"partition_key = {each}"), (serialized_blocks.deserialize,))
+                    for each in (0, 1)
                 )
                 return others, those
         return (
@@ -88,33 +91,35 @@ class SparkEngine(Engine):
         )
 
     def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
-        addresses = _addresses(n_groups)
-        wrap = functools.partial(serialized_blocks.wrap, address_of=lambda pair: addresses[pair[0]])
+        keys = _partition_keys(n_groups)
+        serialize = functools.partial(serialized_blocks.serialize, key_of=lambda pair: keys[pair[0]])
         return Blocks(
-            self._mapped(blocks, wrap, serialized_blocks.SCHEMA).repartition(n_groups, "address"),
-            (serialized_blocks.unwrap,),
+            self._mapped(blocks, serialize, serialized_blocks.SCHEMA).repartition(n_groups, "partition_key"),
+            (serialized_blocks.deserialize,),
         )
 
     def collect(self, blocks: Blocks) -> list[Any]:
         return list(
-            serialized_blocks.unwrap(
-                download(self._mapped(blocks, serialized_blocks.wrap, serialized_blocks.SCHEMA)).to_batches()
+            serialized_blocks.deserialize(
+                download(
+                    self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
+                ).to_batches()
             )
         )
 
     def reduce(self, blocks: Blocks, merge: Callable[[Any, Any], Any]) -> Any:
         """Merged by one executor, so that the driver's memory does not grow with the partitions."""
-        is_wrapped = blocks.steps == (serialized_blocks.unwrap,)
+        is_serialized = blocks.steps == (serialized_blocks.deserialize,)
         gathered = (
             blocks.stored
-            if is_wrapped
-            else self._mapped(blocks, serialized_blocks.wrap, serialized_blocks.SCHEMA)
+            if is_serialized
+            else self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
         ).repartition(1)
         merged = self.collect(
             Blocks(
                 gathered,
                 (
-                    serialized_blocks.unwrap,
+                    serialized_blocks.deserialize,
                     functools.partial(
                         serialized_blocks.merge_any, functools.partial(functools.reduce, merge)
                     ),
@@ -149,13 +154,13 @@ class SparkEngine(Engine):
         return blocks.stored.mapInArrow(run, schema)
 
 
-def _addresses(n_groups: int) -> list[int]:
+def _partition_keys(n_groups: int) -> list[int]:
     """For each partition a number that `repartition` sends there, so that no two groups share a task."""
     found: dict[int, int] = {}
-    address = 0
+    partition_key = 0
     while len(found) < n_groups:
-        found.setdefault(_murmur3(address) % n_groups, address)
-        address += 1
+        found.setdefault(_murmur3(partition_key) % n_groups, partition_key)
+        partition_key += 1
     return [found[group] for group in range(n_groups)]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from id3sql.backends.binned.spark.tokens import END, NULL, split_columns
+from id3sql.backends.binned.spark.dictionary_encoding import END, NULL, split_columns
 from id3sql.core.data.columns import (
     MISSING_INTEGER,
     STORAGE,

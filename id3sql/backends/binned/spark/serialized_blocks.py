@@ -14,31 +14,33 @@ import pyarrow as pa
 from id3sql.backends.binned.spark.pickling import dumps, loads
 from id3sql.core.data.columns import to_arrow, to_numpy
 
-SCHEMA = "address int, block_id bigint, size bigint, start bigint, piece binary"
+SCHEMA = "partition_key int, block_id bigint, size bigint, start bigint, piece binary"
 # Pieces this small strain no heap, and older Spark hands Python 10,000 rows at once whatever their size.
 _PIECE_BYTES = 2048
 _BATCH_BYTES = 2**21
 
 
-def wrap(items: Iterable[Any], address_of: Callable[[Any], int] = lambda item: 0) -> Iterator[pa.RecordBatch]:
-    """Pickle each item and cut it into rows of `SCHEMA`. `address_of` gives its key for a shuffle."""
+def serialize(
+    items: Iterable[Any], key_of: Callable[[Any], int] = lambda item: 0
+) -> Iterator[pa.RecordBatch]:
+    """Pickle each item and cut it into rows of `SCHEMA`. `key_of` gives its key for a shuffle."""
     for item in items:
         if item is None:
             continue
         content = dumps(item)
-        address, block_id = np.int32(address_of(item)), secrets.randbits(63)
+        partition_key, block_id = np.int32(key_of(item)), secrets.randbits(63)
         for first in range(0, len(content), _BATCH_BYTES):
             part = content[first : first + _BATCH_BYTES]
             offsets = np.append(np.arange(0, len(part), _PIECE_BYTES), len(part))
             n_rows = len(offsets) - 1
             buffers = [None, pa.py_buffer(offsets.astype(np.int32)), part]
-            columns = [to_arrow(np.full(n_rows, value)) for value in (address, block_id, len(content))]
+            columns = [to_arrow(np.full(n_rows, value)) for value in (partition_key, block_id, len(content))]
             columns += [to_arrow(first + offsets[:-1]), pa.Array.from_buffers(pa.binary(), n_rows, buffers)]
-            yield pa.RecordBatch.from_arrays(columns, ["address", "block_id", "size", "start", "piece"])
+            yield pa.RecordBatch.from_arrays(columns, ["partition_key", "block_id", "size", "start", "piece"])
 
 
-def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
-    """The items that `wrap` serialized. Their rows may come in any order."""
+def deserialize(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+    """The items that `serialize` serialized. Their rows may come in any order."""
     contents: dict[int, np.ndarray] = {}
     received: Counter[int] = Counter()
     for batch in filter(len, batches):

@@ -18,11 +18,12 @@ from id3sql.core.model.nodes import Nodes, starts
 from id3sql.core.model.outputs import decide
 from id3sql.core.sql.query_log import QueryLog
 from id3sql.queries.folds import FoldKeys
-from id3sql.queries.route import Route, Routing, stops_statement
+from id3sql.queries.node_sums import node_sums_statement
+from id3sql.queries.route import Route, Routing
 from id3sql.queries.table import TableSpec
 
 
-class Stops:
+class NodeSums:
     """One statement's sums for some trees. `rows` has, for each tree, a test for the rows that it takes."""
 
     def __init__(
@@ -45,7 +46,7 @@ class Stops:
         means = np.concatenate([tree.values[:, 0] for tree in trees])
         centres = None if label.categorical else dict(enumerate(means.tolist()))
         routing = Routing(spec, features, routes, keys, centres)
-        self._rows = table.run(stops_statement(routing), log, "count the rows that reach each node")
+        self._rows = table.run(node_sums_statement(routing), log, "count the rows that reach each node")
 
     def sums_by_node(self, centre: float) -> list[np.ndarray]:
         """As `Backend.sums_by_node`, about `centre`."""

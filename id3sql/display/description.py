@@ -1,0 +1,36 @@
+"""A model as a dictionary for JSON."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
+from id3sql.display.rules import rule_records
+from id3sql.display.summary import ranked
+from id3sql.io.writing import json_ready
+
+
+def describe(model: FittedModel) -> dict[str, Any]:
+    described: dict[str, Any] = {
+        "kind": model.learner,
+        "label": model.label.name,
+        "classes": list(model.classes),
+        "features": [feature.name for feature in model.features],
+        "options": model.options.to_save(model.learner),
+        **{name: value for name, value in vars(model.summary).items() if name not in ("notes", "seconds")},
+        "held_out": model.held_out and model.held_out.to_dict(),
+        "feature_importances": dict(ranked(model, model.importances)),
+    }
+    if isinstance(model, FittedTree):
+        described.update(n_leaves=model.n_leaves, depth=model.depth)
+        described["training_accuracy" if model.classes else "training_r2"] = model.training_score
+        described["rules"] = rule_records(model)
+    elif isinstance(model, FittedForest):
+        figures = model.figures
+        described.update(
+            oob_score=model.oob_score,
+            oob_curve=[{"n_estimators": size, "oob_score": score} for size, score in figures.curve],
+            permutation_importances=dict(ranked(model, figures.permutation)) if figures.permutation else None,
+            search_results=[dict(zip(model.search_columns, each, strict=True)) for each in figures.search],
+        )
+    return json_ready(described)  # type: ignore[return-value]
