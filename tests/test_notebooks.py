@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -6,12 +7,19 @@ import pytest
 from jupyter_client import KernelManager
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 # Text that shows that each notebook came to the result that its prose describes.
 EXPECTED = {
     "1-first-tree.ipynb": ["The same tree: True", "The SQL agrees on 14 of 14 days"],
     "2-churn.ipynb": ["'customer_id': 'an identifier", "Rows on which the two differ: 0"],
     "3-forests.ipynb": ["The five most important: ['x0', 'x1', 'x2', 'x3', 'x4']"],
+    "4-database.ipynb": [
+        "The statement and the tree agree on: contract",
+        "The statements find every split: True",
+        "The view and Python agree on 2000 of 2000 customers",
+        "Customers in the view: 2001",
+    ],
 }
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -20,7 +28,9 @@ each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path
 def kernel(tmp_path_factory):
     """Shared, so that Spark starts once; started outside the checkout, as on Databricks."""
     manager = KernelManager()
-    folder = tmp_path_factory.mktemp("notebooks")
+    folder = tmp_path_factory.mktemp("download") / "notebooks"
+    folder.mkdir()
+    shutil.copytree(ROOT / "sample_data", folder.parent / "sample_data")
     manager.start_kernel(cwd=str(folder), env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1"})
     yield manager
     manager.shutdown_kernel()
