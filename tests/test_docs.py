@@ -41,10 +41,20 @@ def test_examples_run(page, tmp_path, monkeypatch):
     run(page, tmp_path, monkeypatch)
 
 
-def test_the_readme_quotes_the_query_that_its_example_prints():
-    quoted = re.search(r"```sql\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)[1]
-    query = id3sql.fit(ROOT / "sample_data" / "weather-numeric.csv", "play").gain_query(0, "weather")
-    assert [part for part in quoted.split("  ...\n") if part not in query] == []
+def test_the_readme_shows_the_statement_that_split_the_loan_tables_root():
+    shown = re.search(r"```sql\n(.*?)\n```", PAGES[0].read_text("utf-8"), re.DOTALL)[1]
+    assert shown == id3sql.fit(ROOT / "sample_data" / "loan.csv", "label").queries[0].sql
+    assert len(shown.splitlines()) <= 50
+    assert 0 < len(re.findall(r"^(?:WITH|\),) \w+ AS ", shown, re.MULTILINE)) <= 6
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", page)
+    assert paths
+    assert [
+        path for path in paths if not (ROOT / "id3sql" / path).exists() and not (ROOT / path).exists()
+    ] == []
 
 
 @pytest.mark.slow
