@@ -146,6 +146,7 @@ class TreeModel(Model, FittedTree):
     def rules(self, data: Any = None, *, positive: Any = None, dialect: str | None = None) -> pd.DataFrame:
         """A row for each leaf. With `data`, counted on those rows; with `positive`, ranked by that class.
 
+        `positive` is by default the one given to `fit`, if any was.
         The column `sql` is in `dialect`: by default that of the database that `data` is in, or else Spark's.
         """
         from id3sql.display.rules import rules_table

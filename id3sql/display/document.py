@@ -95,7 +95,8 @@ def facts(pairs: Sequence[tuple[str, str]]) -> TextTable:
 def as_text(elements: Iterable[Element]) -> str:
     parts = []
     for element in elements:
-        parts += [element.text(), "\n" if isinstance(element, Heading) else "\n\n"]
+        if text := element.text():  # A chart has none.
+            parts += [text, "\n" if isinstance(element, Heading) else "\n\n"]
     return "".join(parts[:-1])
 
 

@@ -2,11 +2,33 @@
 
 from __future__ import annotations
 
-from id3sql.core.model.metrics import Scores
+from collections.abc import Callable
+from typing import Any
+
+from id3sql.core.model.conditions import show
+from id3sql.core.model.scores import Scores
 from id3sql.display.document import Element, Lines, TextTable, as_html, as_text, facts, fragment
+from id3sql.display.thresholds import best_threshold_words, curve_elements, threshold_words
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
 
 _MAX_CLASSES_IN_MATRIX = 20
+_MAX_GROUPS = 60
+# The heading and the form of each figure by which groups are compared.
+_HEADLINE: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "n_rows": ("rows", count),
+    "positive_rate": ("rate", percent),
+    "accuracy": ("accuracy", percent),
+    "auc": ("AUC", decimals),
+    "average_precision": ("av. precision", decimals),
+    "share_flagged": ("flagged", percent),
+    "precision": ("precision", percent),
+    "recall": ("recall", percent),
+    "log_loss": ("log loss", decimals),
+    "mean_actual": ("mean", amount),
+    "rmse": ("RMSE", amount),
+    "mae": ("MAE", amount),
+    "r2": ("R²", decimals),
+}
 
 
 def evaluation_text(evaluation: Scores) -> str:
@@ -18,9 +40,15 @@ def evaluation_html(evaluation: Scores) -> str:
 
 
 def evaluation_elements(evaluation: Scores) -> list[Element]:
-    elements: list[Element] = [facts([*_rows_scored(evaluation), *_measures(evaluation)])]
+    elements: list[Element] = [
+        facts([*_rows_scored(evaluation), *_positive(evaluation), *_measures(evaluation)])
+    ]
     if evaluation.labels:
         elements += _by_class(evaluation)
+    if evaluation.curve:
+        elements += curve_elements(evaluation)
+    if evaluation.by is not None:
+        elements += _by_group(evaluation)
     if evaluation.unseen:
         shares = sorted(evaluation.unseen.items(), key=lambda pair: -pair[1])
         elements.append(Lines("Rows that met a value which their node had not seen in training:"))
@@ -51,6 +79,26 @@ def _rows_scored(evaluation: Scores) -> list[tuple[str, str]]:
     return [("Scored on", words)]
 
 
+def _positive(evaluation: Scores) -> list[tuple[str, str]]:
+    if not evaluation.curve:
+        return []
+    name, rate = class_names([evaluation.positive])[0], percent(evaluation.positive_rate)
+    pairs = [
+        (
+            "Positive class",
+            f"{name}: {rate} of the rows (mean probability {percent(evaluation.mean_predicted)})",
+        )
+    ]
+    if evaluation.average_precision is not None:
+        baseline = f"baseline {decimals(evaluation.positive_rate)}: flagging at random"
+        pairs.append(("Average precision", f"{decimals(evaluation.average_precision)} ({baseline})"))
+    if evaluation.costs is not None:
+        pairs.append(("Best threshold", best_threshold_words(evaluation)))
+    if evaluation.threshold is not None:
+        pairs.append(("Predicted", f"{name} from a probability of {threshold_words(evaluation.threshold)}"))
+    return pairs
+
+
 def _measures(evaluation: Scores) -> list[tuple[str, str]]:
     if evaluation.labels:
         baseline = f"baseline {percent(evaluation.baseline)}: always the most frequent class"
@@ -69,6 +117,29 @@ def _measures(evaluation: Scores) -> list[tuple[str, str]]:
         scores = [score_words(score, bool(evaluation.labels)) for score in evaluation.fold_scores]
         measures.append(("Accuracy by fold" if evaluation.labels else "R² by fold", some_of(scores, 10)))
     return measures
+
+
+def _by_group(evaluation: Scores) -> list[Element]:
+    forms = {**_HEADLINE, "mean_predicted": ("predicted", percent if evaluation.labels else amount)}
+    # With a positive class, its own figures leave no room for these two.
+    names = [
+        each for each in evaluation.headline() if not (evaluation.curve and each in ("accuracy", "log_loss"))
+    ]
+    largest = set(sorted(evaluation.groups, key=lambda value: -evaluation.groups[value].n_rows)[:_MAX_GROUPS])
+    rows = []
+    for value, group in evaluation.groups.items():
+        if value in largest:
+            figures: dict[str, Any] = group.headline()
+            rows.append(
+                (
+                    "(missing)" if value is None else show(value),
+                    *(forms[each][1](figures[each]) for each in names),
+                )
+            )
+    caption = f"By {evaluation.by}"
+    if len(rows) < len(evaluation.groups):
+        caption += f", the {len(rows)} largest of {len(evaluation.groups)} groups (.breakdown has all)"
+    return [Lines(f"{caption}:"), TextTable((str(evaluation.by), *(forms[each][0] for each in names)), rows)]
 
 
 def _by_class(evaluation: Scores) -> list[Element]:

@@ -13,14 +13,20 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.conditions import Condition
 from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, VARIANCE
-from id3sql.display.wording import amount, class_names, counted, percent
+from id3sql.display.salience import leading_class, salience
+from id3sql.display.wording import amount, class_names, counted, percent, printable
+
+_BARE_CLASSES = ("yes", "no", "true", "false", "y", "n", "t", "f")
+_MIN_SLOTS = 3  # Two branches, and the placeholder for the others.
+# A branch is minor if it has less than this share of its parent's rows, and less salience than luck can give.
+_MINOR_SHARE, _MINOR_SALIENCE = 0.01, 2.0
 
 
 class FoldedTree:
-    """The top of a tree: breadth first, and within a level the larger nodes first.
+    """The part of a tree that tells the most, by `salience`, and fits the limits.
 
-    A node is open, with its children shown, or folded. An open node with very many branches shows the
-    largest, and a placeholder for the rest. `max_ends` bounds the displayed leaves, and so the width.
+    A node is open, with its children shown, or folded. An open node with very many branches shows the most
+    salient, and a placeholder for the rest. `max_ends` bounds the displayed leaves, and so the width.
     """
 
     def __init__(
@@ -33,24 +39,35 @@ class FoldedTree:
         self.model, self.nodes = model, model.nodes
         self.children: dict[int, list[int]] = {}  # Of the open nodes, a parent before its children.
         self.classes = class_names(model.classes)
+        self.leading = leading_class(model)
         fits = len(self.nodes) <= max_nodes and self.nodes.n_leaves <= max_ends
         max_branches = math.inf if fits else min(max_nodes / 3, max_ends * 2 / 3)
-        n_nodes, n_ends, queue = 1, 1, [(0, 0.0, 0)]
+        seeing, opening = np.zeros((2, len(self.nodes))) if fits else salience(model)
+        n_nodes, n_ends, queue = 1, 1, [(0.0, 0, 0)]
         while queue:
-            depth, _, node = heapq.heappop(queue)
+            _, node, depth = heapq.heappop(queue)
             children = list(self.nodes.children(node))
-            n_slots = int(min(len(children), max(max_branches / 2 if node else max_branches, 3)))
-            if not children or depth >= max_depth:
+            room = min(max_nodes - n_nodes, max_ends - n_ends + 1)
+            if not children or depth >= max_depth or room < min(len(children), _MIN_SLOTS):
                 continue
-            if n_nodes + n_slots > max_nodes or n_ends + n_slots - 1 > max_ends:
-                continue
-            if n_slots < len(children):
-                largest = np.argsort(-self.nodes.rows[children], kind="stable")[: n_slots - 1]
-                children = (children[0] + np.sort(largest)).tolist()
+            if not fits and len(children) > _MIN_SLOTS:
+                most = max(min(max_branches / 2 if node else max_branches, room), _MIN_SLOTS)
+                children = self._salient_branches(node, seeing, int(most))
+            n_slots = len(children) + (len(children) < self.nodes.n_children[node])
             self.children[node], n_nodes, n_ends = children, n_nodes + n_slots, n_ends + n_slots - 1
             for child in children:
-                heapq.heappush(queue, (depth + 1, -float(self.nodes.rows[child]), child))
+                heapq.heappush(queue, (-float(opening[child]), child, depth + 1))
         self.n_shown = 1 + sum(map(len, self.children.values()))
+
+    def _salient_branches(self, node: int, seeing: np.ndarray, max_slots: int) -> list[int]:
+        children, rows = np.array(self.nodes.children(node)), self.nodes.rows
+        is_minor = (rows[children] < _MINOR_SHARE * rows[node]) & (seeing[children] < _MINOR_SALIENCE)
+        n_major = max(np.count_nonzero(~is_minor), _MIN_SLOTS - 1)
+        # A placeholder for one branch would take as much room as the branch.
+        if len(children) <= min(max_slots, n_major + 1):
+            return children.tolist()
+        order = np.lexsort((-rows[children], -seeing[children], is_minor))
+        return np.sort(children[order[: min(n_major, max_slots - 1)]]).tolist()
 
     def depth_first(self) -> Iterator[tuple[int, int, bool]]:
         """Each node, its depth and False; and after an open node's children, that node again with True."""
@@ -81,13 +98,18 @@ class FoldedTree:
         return f"{self.leaves_under(node):,} leaves folded"
 
     def other_branches(self, node: int) -> tuple[str, str] | None:
-        """The number and the rows of an open node's branches that are not shown."""
+        """The number and the rows of an open node's branches that are not shown, with any leading rate."""
         shown = self.children[node]
         n_other = int(self.nodes.n_children[node]) - len(shown)
         if n_other == 0:
             return None
         rows = self.nodes.rows[node] - self.nodes.rows[shown].sum()
-        return f"{n_other:,} more branches", counted(rows, "row")
+        words = counted(rows, "row")
+        if self.leading is not None:
+            hidden = np.setdiff1d(self.nodes.children(node), shown)
+            counts = self.nodes.stats[hidden].sum(axis=0)
+            words = f"{percent(counts[self.leading] / counts.sum())} of {words}"
+        return f"{n_other:,} more branches", words
 
     def condition(self, node: int) -> Condition:
         condition = self.model.condition(node)
@@ -115,11 +137,25 @@ class FoldedTree:
     def deviation(self, node: int) -> str:
         return f"sd {amount(math.sqrt(self.nodes.stats[node, VARIANCE]))}"
 
-    def support(self, node: int) -> str:
-        """The predicted class's share, or the standard deviation, and the rows."""
+    def outcome(self, node: int) -> str:
+        """The leading class's rate; or the prediction, with its class's share or the standard deviation."""
+        if self.leading is not None:
+            words = f"{percent(self.rate(node, self.leading))} {self.class_words(self.leading)}"
+            predicts = f", predicts {self.prediction(node)}" if self.is_leaf(node) else ""
+            return f"{words} ({self.rows(node)}{predicts})"
         if self.classes:
-            return f"{percent(self.rate(node))} of {self.rows(node)}"
-        return f"{self.deviation(node)}, {self.rows(node)}"
+            return f"{self.prediction(node)} ({percent(self.rate(node))} of {self.rows(node)})"
+        return f"{self.prediction(node)} ({self.deviation(node)}, {self.rows(node)})"
+
+    def class_words(self, label: int) -> str:
+        """To follow a rate. A class such as 1 or yes means nothing without its column's name."""
+        name = self.classes[label]
+        is_bare = (
+            not isinstance(self.model.classes[label], str)
+            or name.lower() in _BARE_CLASSES
+            or not name[:1].isalpha()
+        )
+        return f"{printable(self.model.label.name)} = {name}" if is_bare else name
 
     @functools.cached_property
     def _leaves_under(self) -> list[int]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from id3sql.display.folding import FoldedTree
@@ -12,20 +14,25 @@ EDGE = "#8a929c"  # Visible on light and on dark pages.
 
 _NEUTRAL, _BLUE, _ORANGE, _GREY = "#f7f7f7", "#56b4e9", "#e69f00", "#bbbbbb"
 _BY_CLASS = (_BLUE, _ORANGE, "#2bb590", "#f0e442", "#cc79a7", "#e8793a", "#6f93d6")
+_BY_CLASS += ("#a9d65c", "#b39ddb", "#c9a27e")  # Less distinct, but every box also names its class.
+_MIN_ROWS_FOR_SCALE, _MIN_SHARE_FOR_SCALE = 20, 0.01  # A node with either may set an end of the scale.
 
 
 class Palette:
-    """Two classes are coloured by the second one's rate and regression by the mean: blue below the whole
-    table's, and orange above. More classes get a hue each, stronger in purer nodes."""
+    """Nodes are coloured by the positive class's rate, or for regression by the mean: blue below the whole
+    table's, and orange above. Without a positive class, each class gets a hue, stronger in purer nodes."""
 
     def __init__(self, top: FoldedTree) -> None:
-        self.top = top
-        shown = [0, *(child for children in top.children.values() for child in children)]
-        self.by_scale = len(top.classes) in (0, 2)
+        self.top, self.positive = top, top.model.positive_index
+        shown = np.array([0, *(child for children in top.children.values() for child in children)])
+        self.by_scale = not top.classes or self.positive is not None
         if self.by_scale:
-            self._values = (top.nodes.values if top.nodes.regression else top.nodes.rates)[:, -1]
-            self._low, self._middle = self._values[shown].min(), self._values[0]
-            self._high = self._values[shown].max()
+            nodes = top.nodes
+            self._values = nodes.values[:, 0] if nodes.regression else nodes.rates[:, self.positive]
+            # The extreme rate of a few rows would leave every other node pale.
+            enough = min(_MIN_ROWS_FOR_SCALE, _MIN_SHARE_FOR_SCALE * nodes.rows[0])
+            settled = self._values[shown[nodes.rows[shown] >= enough]]
+            self._low, self._middle, self._high = settled.min(), self._values[0], settled.max()
         else:
             predicted = top.model.node_predictions[shown]
             frequent = np.argsort(-np.bincount(predicted), kind="stable")[: len(set(predicted))]
@@ -49,19 +56,38 @@ class Palette:
             (write(value) + (" overall" if value == self._middle else ""), self._on_scale(value))
             for value in sorted({self._low, self._middle, self._high})
         ]
-        return f"{label} = {top.classes[1]}" if top.classes else f"mean {label}", swatches
+        return (
+            f"{label} = {top.classes[self.positive]}" if self.positive is not None else f"mean {label}",
+            swatches,
+        )
 
     def _on_scale(self, value: float) -> str:
         if value == self._middle:
             return _NEUTRAL
         hue, end = (_BLUE, self._low) if value < self._middle else (_ORANGE, self._high)
-        return _tint(hue, (value - self._middle) / (end - self._middle))
+        distance, longest = (
+            abs(self._position(each) - self._position(self._middle)) for each in (value, end)
+        )
+        return _tint(hue, distance / longest if distance < longest else 1)
+
+    def _position(self, value: float) -> float:
+        """A leading rate goes by its ratio to the overall one, so that twice the risk always shows."""
+        if self.top.leading is None:
+            return value
+        rare, overall = (value, self._middle) if self._middle <= 0.5 else (1 - value, 1 - self._middle)
+        return math.log(rare + overall / 4 + 1e-300)
 
 
 def box_lines(top: FoldedTree, node: int) -> list[str]:
-    """A node's prediction, its class share or standard deviation, and its rows."""
-    if len(top.classes) == 2:
-        detail = f"{percent(top.rate(node, 1))} are {top.classes[1]}"
+    """The leading class's rate, or else the prediction with a rate or deviation; and the rows."""
+    positive = top.model.positive_index
+    if top.leading is not None:
+        # Nearly every box would name the same prediction, so only one that differs from the root's does.
+        is_usual = top.model.node_predictions[node] == top.model.node_predictions[0]
+        detail = top.class_words(top.leading) if is_usual else f"predicts {top.prediction(node)}"
+        return [percent(top.rate(node, top.leading)), detail, top.rows(node)]
+    if positive is not None:
+        detail = f"{percent(top.rate(node, positive))} are {top.classes[positive]}"
     else:
         detail = percent(top.rate(node)) if top.classes else top.deviation(node)
     return [top.prediction(node), detail, top.rows(node)]

@@ -11,7 +11,8 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import FittedTree
 from id3sql.core.model.nodes import LEAF, MEAN, VARIANCE
 from id3sql.display.document import TextTable
-from id3sql.display.wording import MAX_VALUES, amount, class_names, count, percent
+from id3sql.display.salience import leading_class
+from id3sql.display.wording import MAX_VALUES, amount, class_names, count, percent, ratio
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,12 +38,30 @@ def rule_records(model: FittedTree) -> list[dict[str, Any]]:
 
 
 def rules_text(model: FittedTree) -> str:
-    return rules_element(model, np.flatnonzero(model.nodes.feature == LEAF), max_values=None).text()
+    leaves = np.flatnonzero(model.nodes.feature == LEAF)
+    return rules_element(
+        model, leaves if leading_class(model) is None else ranked_leaves(model)[0], None
+    ).text()
+
+
+def ranked_leaves(model: FittedTree) -> tuple[np.ndarray, str]:
+    """All leaves, those first that a reader wants first; and the words for that order."""
+    nodes, leading = model.nodes, leading_class(model)
+    leaves = np.flatnonzero(nodes.feature == LEAF)
+    if leading is None:
+        return leaves[np.argsort(-nodes.rows[leaves], kind="stable")], "largest first"
+    # By the bound of the rate's interval, so that a leaf of one row does not come first.
+    rates, is_rare = nodes.rates[leaves, leading], model.class_shares[leading] <= 0.5
+    low, high = _wilson(rates, nodes.rows[leaves] / model.summary.design_effect)
+    order = np.lexsort((-nodes.rows[leaves], -low if is_rare else high))
+    name = class_names(model.classes)[leading]
+    return leaves[order], f"the most surely {'high' if is_rare else 'low'} rate of {name} first"
 
 
 def rules_element(model: FittedTree, leaves: np.ndarray, max_values: int | None = MAX_VALUES) -> TextTable:
     """The rule comes last, where its length disturbs no other column."""
-    figures, predicted = _figures(model, leaves, None, None), model.node_predictions[leaves].tolist()
+    leading = leading_class(model)
+    figures, predicted = _figures(model, leaves, None, leading), model.node_predictions[leaves].tolist()
     shown: dict[str, Callable[[Any], str]] = {"rows": count, "share": percent}
     if model.classes:
         predictions = list(map(class_names(model.classes).__getitem__, predicted))
@@ -50,16 +69,22 @@ def rules_element(model: FittedTree, leaves: np.ndarray, max_values: int | None 
     else:
         predictions = [amount(mean, np.sqrt(model.nodes.stats[0, VARIANCE])) for mean in predicted]
         shown["sd"] = amount
-    shown["lift"] = lambda lift: "-" if np.isnan(lift) else f"{lift:.2f}"
+    shown["lift"] = ratio
     rules = [model.rule(leaf, max_values) for leaf in leaves]
     cells = [map(write, figures[name].tolist()) for name, write in shown.items()]
-    rows = list(zip(map(str, leaves), predictions, *cells, rules, strict=True))
-    return TextTable(("node", "prediction", *shown, "rule"), rows, words=(1, len(shown) + 2))
+    columns = {"node": map(str, leaves), "prediction": predictions, **dict(zip(shown, cells, strict=True))}
+    header = [*columns, "rule"]
+    if leading is not None:
+        columns = {name: columns[name] for name in ("node", "rate", "lift", "rows", "share", "prediction")}
+        header = ["node", f"rate of {class_names(model.classes)[leading]}", *list(columns)[2:], "rule"]
+    rows = list(zip(*columns.values(), rules, strict=True))
+    return TextTable(header, rows, words=(header.index("prediction"), len(columns)))
 
 
 def _columns(model: FittedTree, new_rows: NewRows | None, positive: Any) -> dict[str, list[Any]]:
     if positive is not None and not model.classes:
         raise Id3SqlError("positive names a class, but this is a regression tree. Leave it out.")
+    positive = model.options.positive if positive is None else positive
     label = None if positive is None else model.label.index_of(positive, "positive")
     nodes, (sums, design_effect) = model.nodes, new_rows or (None, 1.0)
     is_leaf = nodes.feature == LEAF

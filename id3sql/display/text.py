@@ -25,9 +25,9 @@ def model_text(model: FittedModel, max_lines: int | None = None) -> str:
 
 
 def node_line(top: FoldedTree, node: int, max_values: int | None = MAX_VALUES) -> str:
-    """An arrow marks a leaf's prediction; a node that splits shows what it would predict after a colon."""
+    """A leaf has an arrow before its outcome, and a node that splits has a colon."""
     test = top.condition(node).describe(max_values) if node else "all rows"
-    line = f"[{node}] {test}{' →' if top.is_leaf(node) else ':'} {top.prediction(node)} ({top.support(node)})"
+    line = f"[{node}] {test}{' →' if top.is_leaf(node) else ':'} {top.outcome(node)}"
     return printable(line + (f" … {top.folded_words(node)}" if top.is_folded(node) else ""))
 
 

@@ -47,14 +47,21 @@ def counted(number: float, noun: str, plural: str = "") -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never rounds to 0% or 100%."""
+    """Near 0% and 100%, it keeps two digits of the distance to them."""
     if share is None or math.isnan(share):
         return "-"
     if share in (0, 1):
         return f"{share:.0%}"
-    if share < 0.001:
-        return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
-    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+    distance = min(share, 1 - share)
+    if not 0 < distance < 0.00995:
+        return f"{share:.1%}"
+    if distance < 1e-10:
+        return "<0.00000001%" if share < 0.5 else ">99.99999999%"
+    return f"{100 * share:.{1 - math.floor(math.log10(100 * distance))}f}".rstrip("0") + "%"
+
+
+def ratio(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.2f}"
 
 
 def amount(value: float | None, spread: float = 0.0) -> str:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from id3sql.queries.route import Routing
-from id3sql.queries.statement import Select, spark_sized, statement
+from id3sql.queries.statement import Cte, Select, spark_sized, statement
+from id3sql.queries.table import TableSpec
 
 
-def node_sums_statement(routing: Routing) -> str:
-    """Sums by node, by label, and by the first split that never saw a row's value."""
+def group_count_statement(table: TableSpec, by: str, most: int) -> str:
+    """How many values the expression `by` has among the labelled rows, counted up to `most`."""
+    values = Select([f"DISTINCT {by} AS segment"], f"WHERE {table.is_labelled}\nLIMIT {most}")
+    return statement(
+        table.sql, [Cte("segments", "The values to break down by", values)], Select(["count(*) AS n"])
+    )
+
+
+def node_sums_statement(routing: Routing, by: str = "") -> str:
+    """Sums by node, by label, by the first split that never saw a row's value, and by any expression `by`."""
     table = routing.table
     splits = [
         route._replace(
@@ -26,5 +35,8 @@ def node_sums_statement(routing: Routing) -> str:
     else:
         keys = items = ["node", "unseen_at"]
         sums.append(f"sum({'weight * ' * bool(routing.weight)}abs(target - centre)) AS absolute")
+    if by:
+        columns.append(f"{by} AS segment")
+        keys, items = [*keys, "segment"], [*items, "segment"]
     final = Select([*items, *sums], f"WHERE node IS NOT NULL\nGROUP BY {', '.join(keys)}")
     return statement(table.sql, routing.ctes(columns), final)

@@ -11,9 +11,10 @@ import numpy as np
 from id3sql.backends.binned.engine import Blocks
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.bins import Feature
-from id3sql.core.data.columns import Categories, Cells
+from id3sql.core.data.columns import Categories, Cells, Column
 from id3sql.core.data.schema import Block, Schema, labelled_blocks
-from id3sql.core.model.metrics import MetricAccumulator
+from id3sql.core.model.breakdown import Breakdown
+from id3sql.core.model.outputs import Cutoff
 from id3sql.kernel.predictor import Predictor
 from id3sql.kernel.router import Router
 
@@ -22,6 +23,7 @@ class Labelled(NamedTuple):
     rows: Rows
     unseen_labels: list[Any]  # The labels that are no class of the model; see `MetricAccumulator.add`.
     n_unlabelled: int
+    by: Categories | None  # The cells of a column that the schema has after the router's features.
 
 
 def labelled_rows(scanned: Blocks, schema: Schema, router: Router, label: Feature) -> Blocks:
@@ -31,12 +33,24 @@ def labelled_rows(scanned: Blocks, schema: Schema, router: Router, label: Featur
     )
 
 
-def accumulate_metrics(predictor: Predictor, blocks: Iterable[Labelled]) -> Iterator[list[MetricAccumulator]]:
-    accumulator = MetricAccumulator(len(predictor.class_weights))
-    for rows, unseen_labels, n_unlabelled in blocks:
-        predictor.accumulate(rows, accumulator, unseen_labels)
-        accumulator.n_left_out += n_unlabelled
-    yield [accumulator]
+def accumulate_metrics(
+    predictor: Predictor, cutoff: Cutoff | None, by: Column | None, blocks: Iterable[Labelled]
+) -> Iterator[Breakdown]:
+    breakdown = Breakdown(len(predictor.class_weights), by)
+    names = [feature.name for feature in predictor.router.features]
+    for block in blocks:
+        breakdown.overall.n_left_out += block.n_unlabelled
+        predictions = predictor.predict(block.rows.codes, cutoff)
+        for part, found in zip(predictor.slices(block.rows.size), predictions, strict=True):
+            scored = block.rows._replace(codes=block.rows.codes[:, :0]).part(part)
+            cells = None if block.by is None else Categories(block.by.indices[part], block.by.values)
+            for metrics, own in breakdown.split(cells):
+                rows, picked = (scored, slice(None)) if own is None else (scored.take(own), own)
+                metrics.add(rows, found.scores[picked], found.predicted[picked], block.unseen_labels)
+                # The first count is of the rows that met nothing unseen.
+                counts = np.bincount(found.unseen[picked] + 1, rows.copies)[1:]
+                metrics.unseen.update({names[each]: int(counts[each]) for each in np.flatnonzero(counts)})
+    yield breakdown
 
 
 def sum_by_node(
@@ -84,8 +98,8 @@ def _encode(router: Router, label: Feature, blocks: Iterable[Block]) -> Iterator
         if isinstance(target, Categories):
             classes, unseen_labels = label.classes_of(target.values, target.indices)
             target = classes.take(target.indices)
-        yield Labelled(
-            Rows(router.encode(block.features, block.n_rows), target, block.total_weight),
-            unseen_labels,
-            block.n_unlabelled,
-        )
+        n_features = len(router.features)
+        codes = router.encode(block.features[:n_features], block.n_rows)
+        by = next((cells for cells in block.features[n_features:] if isinstance(cells, Categories)), None)
+        rows = Rows(codes, target, block.total_weight, copies=block.frequency)
+        yield Labelled(rows, unseen_labels, block.n_unlabelled, by)

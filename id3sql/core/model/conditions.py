@@ -4,12 +4,33 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.data.columns import to_python
 from id3sql.core.model.nodes import NONE_SEEN, Nodes
+
+_LONG_SET = 5  # From this many values, a set is written by the other side's if they are fewer.
+
+
+class Others(NamedTuple):
+    """What does not pass a test of categories: some values, and perhaps gaps and values never seen there."""
+
+    values: tuple[Any, ...]
+    missing: bool
+    unseen: bool
+
+    def joined(self, other: Others) -> Others:
+        return Others(self.values + other.values, self.missing or other.missing, self.unseen or other.unseen)
+
+    def test(self, max_values: int | None) -> str:
+        if not self.values:
+            return "has a value seen here" if self.unseen else "is not missing"
+        also = [word for word, is_out in (("missing", self.missing), ("unseen", self.unseen)) if is_out]
+        return f"not in {_set_words(self.values, max_values)}" + (
+            f" (nor {' or '.join(also)})" if also else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -19,6 +40,7 @@ class Condition:
     For a number, `values` is None and an absent bound is None; if no number passes, `values` is empty.
     `missing` says whether training rows with a missing cell came this way. `takes_unseen` marks the branch
     for whatever the split did not see: categories on neither side, and missing cells if it saw none.
+    A long set of `values` has the `others` too, if those are fewer, and is then written by them.
     """
 
     feature: str
@@ -27,6 +49,7 @@ class Condition:
     at_most: Any = None
     missing: bool = False
     takes_unseen: bool = False
+    others: Others | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.describe()
@@ -48,11 +71,17 @@ class Condition:
                 return "is not missing"
         elif len(self.values) == 1:
             text = f"= {show(self.values[0])}"
+        elif self.others is not None and len(self.others.values) < len(self.values):
+            text = self.others.test(max_values)
         else:
-            shown = [show(value, in_list=True) for value in self.values[:max_values]]
-            more = len(self.values) - len(shown)
-            text = "in {" + ", ".join(shown) + (f", and {more:,} more" if more else "") + "}"
+            text = f"in {_set_words(self.values, max_values)}"
         return text + (" or missing" if self.missing else "")
+
+
+def _set_words(values: Sequence[Any], max_values: int | None) -> str:
+    shown = [show(value, in_list=True) for value in values[:max_values]]
+    more = len(values) - len(shown)
+    return "{" + ", ".join(shown) + (f", and {more:,} more" if more else "") + "}"
 
 
 def show(value: Any, in_list: bool = False) -> str:
@@ -84,7 +113,8 @@ def condition_into(features: Sequence[Feature], tree: Nodes, parent: int, child:
     if feature.categorical:
         codes = tree.codes_into(child).tolist()
         values = tuple(feature.values[code - 1] for code in codes if code)
-        return Condition(feature.name, values, missing=0 in codes, takes_unseen=heavier)
+        others = _others(feature, tree, parent, child, heavier) if len(values) >= _LONG_SET else None
+        return Condition(feature.name, values, missing=0 in codes, takes_unseen=heavier, others=others)
     threshold, missing_branch = threshold_of(feature, tree, parent), int(tree.missing_branch[parent])
     return Condition(
         feature.name,
@@ -94,6 +124,16 @@ def condition_into(features: Sequence[Feature], tree: Nodes, parent: int, child:
         missing=missing_branch == branch,
         takes_unseen=heavier and missing_branch == NONE_SEEN,
     )
+
+
+def _others(feature: Feature, tree: Nodes, parent: int, child: int, takes_unseen: bool) -> Others | None:
+    """Those of a child's siblings; None if they are more than its own."""
+    if tree.code_count[tree.children(parent)].sum() > 2 * tree.code_count[child] + 1:
+        return None
+    codes = sorted(
+        code for each in tree.children(parent) if each != child for code in tree.codes_into(each).tolist()
+    )
+    return Others(tuple(feature.values[code - 1] for code in codes if code), 0 in codes, not takes_unseen)
 
 
 def merged(path: Iterable[Condition]) -> list[Condition]:
@@ -108,6 +148,9 @@ def merged(path: Iterable[Condition]) -> list[Condition]:
                 if getattr(condition, name) is None
             }
             condition = replace(condition, **bounds)
+        elif earlier is not None and condition.others is not None:
+            # What an earlier test turned away never came to this one, and must still be ruled out.
+            condition = replace(condition, others=earlier.others and earlier.others.joined(condition.others))
         by_feature[condition.feature] = condition
     return list(by_feature.values())
 
