@@ -70,7 +70,7 @@ def test_a_loaded_model_reads_the_same(weather, tmp_path):
     assert loaded.to_html() == weather.to_html()
 
 
-def test_a_long_tree_is_folded_breadth_first(weather):
+def test_a_long_tree_is_folded(weather):
     text = weather.to_text(max_lines=6)
     assert "windy = TRUE" in text and "humidity <=" not in text
     assert "outlook = sunny: no (60.0% of 5 rows) … 2 leaves folded" in text
@@ -93,7 +93,8 @@ def test_a_forest_reports_its_search():
     assert "n_estimators  max_features  out-of-bag accuracy" in str(forest)
     assert len(forest.describe()["search_results"]) == 2
     assert "bootstrap" in fact(forest.trees[0], "Grown on")
-    assert "that its node drew" in fact(forest.explain_queries(), "features")
+    assert fact(forest.explain_queries(), "feature") == "column"
+    assert "the forest lists them" in forest.trees[0].explain_queries()
 
 
 def test_describe_is_strict_json():
@@ -116,11 +117,16 @@ def test_an_evaluation_names_its_rows(weather, regression):
     assert (fact(errors, "RMSE"), fact(errors, "R²")) == ("2 (baseline 4: always the mean)", "0.7500")
 
 
-def test_queries_are_printed_once_with_their_key(weather):
+def test_queries_are_printed_once(weather):
     text = weather.explain_queries()
     assert all(text.count(query.sql + ";") == 1 for query in weather.queries)
     assert all(f"-- To {query.purpose}\n" in text for query in weather.queries)
-    assert "1 = overcast, 2 = rainy, 3 = sunny" in text and "0 = no, 1 = yes" in text
+    assert "'sunny'" in text and "What the statements read" not in text  # They read the user's own values.
+
+
+def test_statements_over_histograms_come_with_a_key():
+    text = id3sql.fit_forest(WEATHER, "play", n_estimators=1, strategy="sql").explain_queries()
+    assert "0 = no, 1 = yes" in text and "0  outlook" in text
 
 
 def test_rules_on_the_training_rows(weather):
@@ -158,7 +164,9 @@ def test_rules_of_a_regression(regression):
 
 
 def test_figures_are_not_rounded_into_falsehoods():
-    assert list(map(percent, (0, 0.00004, 0.99996, 1))) == ["0%", "0.004%", ">99.9%", "100%"]
+    assert list(map(percent, (0, 0.00004, 0.99996, 1))) == ["0%", "0.004%", "99.996%", "100%"]
+    shares = (0.0004, 0.9996, 0.0014, 0.9986, 0.00999, 0.99, 2e-7)
+    assert list(map(percent, shares)) == ["0.04%", "99.96%", "0.14%", "99.86%", "1.0%", "99.0%", "0.00002%"]
     assert [amount(1234567.8), amount(0.012345), amount(1000.0123, spread=0.01)] == [
         "1,234,568",
         "0.01235",

@@ -130,7 +130,7 @@ def test_depth_has_no_limit():
 def test_lift_is_against_the_whole_table_however_the_rules_are_listed():
     table = pd.DataFrame({"x": [f"v{each:02}" for each in range(16)] * 2, "y": ([0] * 12 + [1] * 4) * 2})
     report = id3sql.fit(table, "y").to_html()
-    assert (report.count("<td>1.33</td>"), report.count("<td>4.00</td>")) == (12, 4)
+    assert (report.count("<td>0.00</td>"), report.count("<td>4.00</td>")) == (12, 4)
 
 
 def test_a_single_leaf_is_drawn():
@@ -156,6 +156,21 @@ def test_nothing_overlaps_or_is_cut_off(page, shared, name, label, options):
     page.set_content(fit(shared / "data" / f"{name}.csv", label, **options).to_html())
     assert page.evaluate(FAULTS) == []
     assert page.locator("#out-of-bag-curve polyline").count() == ("n_estimators" in options)
+
+
+@pytest.mark.slow
+def test_the_charts_of_a_rare_outcome_stay_in_their_frames(page):
+    model = id3sql.fit(ROOT / "sample_data" / "churn.csv", "churned", algorithm="cart", holdout=0.3)
+    costly = model.evaluate(ROOT / "sample_data" / "churn.csv", costs={"false_negative": 10**5})
+    page.set_content(model.to_html())
+    assert page.evaluate(FAULTS) == [] and page.locator("#evaluation figure").count() == 3
+    page.set_content(costly._repr_html_())
+    outside = """parts => parts.filter((part) => {
+      const a = part.getBoundingClientRect(), b = part.ownerSVGElement.getBoundingClientRect();
+      return a.left < b.left - 1 || a.right > b.right + 1 || a.top < b.top - 1 || a.bottom > b.bottom + 1;
+    }).map((part) => part.outerHTML)"""
+    assert page.locator("figure").count() == 4
+    assert page.eval_on_selector_all("figure svg *", outside) == []
 
 
 @pytest.mark.slow

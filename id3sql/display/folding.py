@@ -57,12 +57,13 @@ class FoldedTree:
             self.children[node], n_nodes, n_ends = children, n_nodes + n_slots, n_ends + n_slots - 1
             for child in children:
                 heapq.heappush(queue, (-float(opening[child]), child, depth + 1))
-        self.n_shown = 1 + sum(map(len, self.children.values()))
+        self.shown = np.array([0, *(child for children in self.children.values() for child in children)])
+        self.n_shown = len(self.shown)
 
     def _salient_branches(self, node: int, seeing: np.ndarray, max_slots: int) -> list[int]:
         children, rows = np.array(self.nodes.children(node)), self.nodes.rows
         is_minor = (rows[children] < _MINOR_SHARE * rows[node]) & (seeing[children] < _MINOR_SALIENCE)
-        n_major = max(np.count_nonzero(~is_minor), _MIN_SLOTS - 1)
+        n_major = max(int((~is_minor).sum()), _MIN_SLOTS - 1)
         # A placeholder for one branch would take as much room as the branch.
         if len(children) <= min(max_slots, n_major + 1):
             return children.tolist()
@@ -156,6 +157,12 @@ class FoldedTree:
             or not name[:1].isalpha()
         )
         return f"{printable(self.model.label.name)} = {name}" if is_bare else name
+
+    @functools.cached_property
+    def predictions_differ(self) -> bool:
+        """Among the nodes that are shown."""
+        predicted = self.model.node_predictions[self.shown]
+        return bool(np.any(predicted != predicted[0]))
 
     @functools.cached_property
     def _leaves_under(self) -> list[int]:

@@ -13,8 +13,8 @@ INK = "#1b1f24"  # Legible on every fill.
 EDGE = "#8a929c"  # Visible on light and on dark pages.
 
 _NEUTRAL, _BLUE, _ORANGE, _GREY = "#f7f7f7", "#56b4e9", "#e69f00", "#bbbbbb"
-_BY_CLASS = (_BLUE, _ORANGE, "#2bb590", "#f0e442", "#cc79a7", "#e8793a", "#6f93d6")
-_BY_CLASS += ("#a9d65c", "#b39ddb", "#c9a27e")  # Less distinct, but every box also names its class.
+_MORE_HUES = ("#a9d65c", "#b39ddb", "#c9a27e")  # Less distinct, but every box also names its class.
+_BY_CLASS = (_BLUE, _ORANGE, "#2bb590", "#f0e442", "#cc79a7", "#e8793a", "#6f93d6", *_MORE_HUES)
 _MIN_ROWS_FOR_SCALE, _MIN_SHARE_FOR_SCALE = 20, 0.01  # A node with either may set an end of the scale.
 
 
@@ -24,7 +24,7 @@ class Palette:
 
     def __init__(self, top: FoldedTree) -> None:
         self.top, self.positive = top, top.model.positive_index
-        shown = np.array([0, *(child for children in top.children.values() for child in children)])
+        shown = top.shown
         self.by_scale = not top.classes or self.positive is not None
         if self.by_scale:
             nodes = top.nodes
@@ -82,10 +82,8 @@ def box_lines(top: FoldedTree, node: int) -> list[str]:
     """The leading class's rate, or else the prediction with a rate or deviation; and the rows."""
     positive = top.model.positive_index
     if top.leading is not None:
-        # Nearly every box would name the same prediction, so only one that differs from the root's does.
-        is_usual = top.model.node_predictions[node] == top.model.node_predictions[0]
-        detail = top.class_words(top.leading) if is_usual else f"predicts {top.prediction(node)}"
-        return [percent(top.rate(node, top.leading)), detail, top.rows(node)]
+        lines = [percent(top.rate(node, top.leading)), top.class_words(top.leading), top.rows(node)]
+        return [*lines, f"predicts {top.prediction(node)}"] if top.predictions_differ else lines
     if positive is not None:
         detail = f"{percent(top.rate(node, positive))} are {top.classes[positive]}"
     else:

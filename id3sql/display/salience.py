@@ -37,7 +37,7 @@ def _divergence(model: FittedTree, parents: np.ndarray) -> np.ndarray:
     if nodes.regression:
         means = nodes.stats[:, MEAN]
         return (means - means[parents]) ** 2 / (2 * nodes.stats[0, VARIANCE] or 1)
-    rates, sides = nodes.rates, 1.0
+    rates, sides = nodes.rates, np.ones(len(nodes))
     if leading is not None:
         rare = rates[:, leading] if rates[0, leading] <= 0.5 else 1 - rates[:, leading]
         rates, sides = np.column_stack([rare, 1 - rare]), np.where(rare < rare[parents], _SAFE_SIDE, 1.0)

@@ -19,7 +19,7 @@ _FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 _SIZE, _BOLD_SIZE, _BOLD_WIDTH = 11, 13, 14  # Bold text is as wide as plain text of _BOLD_WIDTH.
 _LINE_HEIGHT, _PADDING, _MARGIN = 14, 6, 8
 _WIDEST_TEXT = 132
-_BOX_HEIGHT, _STRIP_HEIGHT, _EDGE_HEIGHT, _STEM_HEIGHT = 52, 20, 34, 6
+_STRIP_HEIGHT, _EDGE_HEIGHT, _STEM_HEIGHT = 20, 34, 6
 _LABEL, _SLATE = "#eef0f3", "#3b4450"
 
 
@@ -49,8 +49,12 @@ class _Card:
         return len(self.test) * _LINE_HEIGHT + 4 + _STEM_HEIGHT if self.test else 0
 
     @property
+    def box_height(self) -> float:
+        return len(self.lines) * _LINE_HEIGHT + 10
+
+    @property
     def height(self) -> float:
-        return _BOX_HEIGHT + (_STRIP_HEIGHT if self.strip else 0)
+        return self.box_height + (_STRIP_HEIGHT if self.strip else 0)
 
 
 def tree_svg(model: FittedTree, max_nodes: int | None = None) -> str:
@@ -142,7 +146,7 @@ def _box_tops(cards: dict[int, _Card], children: dict[int, list[int]]) -> dict[i
     tops, level = {0: float(_MARGIN)}, [0]
     while below := [child for node in level for child in children.get(node, ())]:
         tallest_test = max(cards[node].test_height for node in below)
-        y = tops[level[0]] + _BOX_HEIGHT + _STRIP_HEIGHT + _EDGE_HEIGHT + tallest_test
+        y = tops[level[0]] + cards[0].box_height + _STRIP_HEIGHT + _EDGE_HEIGHT + tallest_test
         tops.update(dict.fromkeys(below, y))
         level = below
     return tops
@@ -165,9 +169,9 @@ def _card(card: _Card, x: float, y: float) -> str:
         dashes = ' stroke-dasharray="3 2"' if card.folded else ""
         parts.append(_rect(x, y, width, card.height, behind, dashes))
         parts.append(
-            _text(x, y + _BOX_HEIGHT + 14, card.strip, ink, "" if card.folded else ' font-weight="bold"')
+            _text(x, y + card.box_height + 14, card.strip, ink, "" if card.folded else ' font-weight="bold"')
         )
-    parts.append(_rect(x, y, width, _BOX_HEIGHT, card.fill))
+    parts.append(_rect(x, y, width, card.box_height, card.fill))
     parts.append(_text(x, y + 17, card.lines[0], style=f' font-size="{_BOLD_SIZE}" font-weight="bold"'))
     parts += [_text(x, y + 32 + row * _LINE_HEIGHT, line) for row, line in enumerate(card.lines[1:])]
     return "".join(parts)

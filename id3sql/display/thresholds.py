@@ -16,6 +16,7 @@ from id3sql.display.wording import amount, class_names, count, percent, ratio
 _SHARES_LISTED = np.array([0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1])
 _MAX_LISTED = 12
 _MAX_DOTS = 30
+_MIN_ROWS_DRAWN, _MIN_SHARE_DRAWN = 10, 0.02  # A point that flags less than both has a precision of noise.
 
 
 def threshold_words(threshold: float) -> str:
@@ -37,7 +38,9 @@ def curve_elements(scores: Scores) -> list[Element]:
     curve, name = curves.thinned(np.array(scores.curve)), class_names([scores.positive])[0]
     figures, bins = scores.threshold_figures(curve), scores.calibration_figures()
     best = None if scores.costs is None else curves.cheapest_point(curve, scores.costs)
-    plots = [_by_threshold(figures, scores.threshold), _precision_by_recall(figures), _calibration(bins)]
+    is_drawn = figures["share_flagged"] >= min(_MIN_ROWS_DRAWN / scores.n_rows, _MIN_SHARE_DRAWN)
+    drawn = {key: column[is_drawn] for key, column in figures.items()}
+    plots = [_by_threshold(drawn, scores.threshold), _precision_by_recall(drawn), _calibration(bins)]
     plots += [] if best is None else [_cost_by_threshold(figures, best)]
     writers: dict[str, Callable[[Any], str]] = {
         "threshold": threshold_words,
@@ -83,9 +86,9 @@ def _threshold_axis(figures: Figures, marked: float | None) -> Axis:
 
 
 def _by_threshold(figures: Figures, threshold: float | None) -> Plot:
-    flags = figures["flagged"] > 0
+    has_dots = len(figures["threshold"]) <= _MAX_DOTS
     lines = [
-        Line(figures["threshold"][flags], figures[key][flags], name, colour, flags.sum() <= _MAX_DOTS)
+        Line(figures["threshold"], figures[key], name, colour, has_dots)
         for key, name, colour in (
             ("precision", "precision", BLUE),
             ("recall", "recall", ORANGE),
@@ -97,8 +100,7 @@ def _by_threshold(figures: Figures, threshold: float | None) -> Plot:
 
 
 def _precision_by_recall(figures: Figures) -> Plot:
-    flags = figures["flagged"] > 0
-    recall, precision = figures["recall"][flags], figures["precision"][flags]
+    recall, precision = figures["recall"], figures["precision"]
     lines = [
         Line(recall, precision, "the model", has_dots=len(recall) <= _MAX_DOTS),
         Line([0, 1], [precision[-1]] * 2, "flagging at random", GREY),
