@@ -50,7 +50,8 @@ def boxes(svg):
 def test_every_display_leads_with_the_rare_class():
     model = fit(GRADES)
     assert "grade = G → 40.0% bad (60 rows, predicts good)" in model.to_text()
-    assert boxes(model.to_svg())["= G"] == (["40.0%", "bad", "60 rows", "predicts good"], ORANGE)
+    assert boxes(model.to_svg())["= G"] == (["40.0%", "bad", "60 rows"], ORANGE)
+    assert boxes(model.to_svg(100))["= X"] == (["100%", "bad", "1 row", "predicts bad"], ORANGE)
     assert boxes(model.to_svg(100))["= A0"][1] == BLUE
     assert 'label="40.0%\\nbad\\n60 rows' in model.to_dot()
     header, first = rules_text(model).splitlines()[:2]
