@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from sql_engines import DuckDb, Spark, Sqlite, postgres_server
+from sql_engines import DuckDb, Postgres, Spark, Sqlite, Warehouse, postgres_server
+
+pytest.register_assert_rewrite("in_place")
 
 SHARED = Path(__file__).parents[2] / "shared"
 SPARK_KIND = os.environ.get("ID3SQL_TEST_SPARK", "").split(",")
@@ -68,6 +70,22 @@ def engine(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres")
     return DuckDb() if request.param == "duckdb" else Sqlite()
+
+
+@pytest.fixture
+def database(request, tmp_path):
+    from in_place import Database
+
+    if request.param == "postgres":
+        server = request.getfixturevalue("postgres")
+        with server.reader(autocommit=True) as connection:
+            yield Database(server, connection, Postgres(connection, server.reader_url))
+    elif request.param in ("spark", "warehouse"):
+        session = request.getfixturevalue("spark")
+        yield Database(Spark(session, tmp_path), session if request.param == "spark" else Warehouse(session))
+    else:
+        owner = DuckDb() if request.param == "duckdb" else Sqlite()
+        yield Database(owner, owner.connection)
 
 
 def _refuse(*args, **kwargs):

@@ -73,11 +73,11 @@ def python_without(tmp_path, *packages):
 
 def test_executors_without_id3sql_fit_and_predict_though_one_is_killed(tmp_path):
     script = """
-        from id3sql.training import level_loop as levels
+        from id3sql.backends.binned.backend import BinnedBackend
 
         spark = builder.master("local-cluster[2,1,1024]").getOrCreate()
         rows = spark.range(100_000, numPartitions=4).selectExpr(*ROWS)
-        finish, killed = levels.finish_by_kernel, []
+        finish, killed = BinnedBackend.grow_subtrees, []
 
         def kill_an_executor():
             for process in psutil.Process().children(recursive=True):
@@ -93,9 +93,9 @@ def test_executors_without_id3sql_fit_and_predict_though_one_is_killed(tmp_path)
             killer.join()
             return grown
 
-        levels.finish_by_kernel = finish_with_a_loss
+        BinnedBackend.grow_subtrees = finish_with_a_loss
         model = id3sql.fit(rows, "y", algorithm="cart", max_depth=6)
-        levels.finish_by_kernel = finish
+        BinnedBackend.grow_subtrees = finish
         local = rows.toPandas()
         assert killed
         assert_same_trees(model, id3sql.fit(local, "y", algorithm="cart", max_depth=6))

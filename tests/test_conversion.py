@@ -15,7 +15,8 @@ from sparking import column, numbered, to_spark
 
 import id3sql
 from id3sql import Id3SqlError
-from id3sql.core.data.conversion import batch_cells
+from id3sql.backends.binned.spark.prediction_udf import score_arrow
+from id3sql.backends.binned.spark.row_encoding import END, RowEncoding
 from id3sql.io.frames import pandas_to_arrow
 
 UNSEEN = "unseen"
@@ -261,7 +262,8 @@ def test_a_label_with_several_meanings_is_refused():
 
 
 def test_sparks_udf_reports_unseen_values_once_in_a_task(caplog):
-    scorer = fit_on(["a", "b"]).scorer(["x"])
+    predictor = fit_on(["a", "b"]).batch_predictor(["x"])
+    encoding = RowEncoding(predictor.columns)
     for _ in range(2):
-        scorer.arrays(batch_cells(pa.table({"x": ["c"]}), scorer.columns), 1)
+        list(score_arrow(predictor, encoding, [2 * [pa.array([b"c" + bytes([END])])]]))
     assert [message[:11] for message in caplog.messages] == ["1 of 1 rows"]

@@ -173,7 +173,7 @@ def test_a_pure_leaf_has_no_gains():
 
 def test_refusals():
     table = typed_table(0, n_rows=30)
-    with pytest.raises(id3sql.Id3SqlError, match="'spark' or 'duckdb'"):
-        id3sql.fit(table, label="y").gain_query(dialect="sqlite")
+    with pytest.raises(id3sql.Id3SqlError, match="For 'snowflake' there is to_sql"):
+        id3sql.fit(table, label="y").gain_query(dialect="snowflake")
     with pytest.raises(id3sql.Id3SqlError, match="random sample"):
         id3sql.fit_forest(table, label="y", n_estimators=2).trees[0].gain_query()

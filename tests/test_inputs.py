@@ -308,7 +308,6 @@ def test_no_rows_to_predict(simple):
         (SIMPLE.assign(rule=1), {"explain": True}, "already has a column 'rule'"),
         (SIMPLE, {"explain": True, "output": "rule"}, "another new column"),
         (SIMPLE, {"probability": True}, "Did you mean 'probabilities'"),
-        (SIMPLE, {"threshold": 0.3}, "needs positive"),
         (SIMPLE, {"positive": "Yes"}, "Did you mean 'yes'"),
         (SIMPLE, {"positive": "yes", "threshold": 30}, "from 0 to 1"),
         (SIMPLE, {"positive": "yes", "threshold": [0.3]}, "from 0 to 1"),

@@ -35,16 +35,17 @@ def test_counts_that_would_not_fit_are_refused(strategy, n_values):
         id3sql.fit(table, "y", algorithm="cart", strategy=strategy, memory_limit="300MB")
 
 
-def test_long_text_is_left_out_without_being_listed(monkeypatch):
-    monkeypatch.setattr("id3sql.core.data.profile.MAX_TEXT_MB", 1)
+@pytest.mark.parametrize(("strategy", "backend"), [("sql", "in_place"), ("kernel", "binned")])
+def test_long_text_is_left_out_without_being_listed(monkeypatch, strategy, backend):
+    monkeypatch.setattr(f"id3sql.backends.{backend}.profiling.MAX_TEXT_MB", 1)
     monkeypatch.setattr("id3sql.io.sources._MAX_TEXT_BYTES", 200_000)
     table = pd.DataFrame(
         {"essay": [f"{each % 1500:01000}" for each in range(6000)], "x": np.arange(6000) % 3}
     )
-    model = id3sql.fit(table.assign(y=table.x > 0), "y")
+    model = id3sql.fit(table.assign(y=table.x > 0), "y", strategy=strategy)
     assert "free text" in model.summary.left_out["essay"] and model.training_score == 1
     with pytest.raises(Id3SqlError, match="'essay' has over .* MB of them"):
-        id3sql.fit(table.assign(y=table.x > 0), "y", features=["essay"])
+        id3sql.fit(table.assign(y=table.x > 0), "y", features=["essay"], strategy=strategy)
 
 
 @pytest.mark.parametrize("algorithm, weights", [("cart", None), ("id3", None), ("cart", "fractional")])

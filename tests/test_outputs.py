@@ -61,3 +61,11 @@ def test_a_rule_says_what_happened_to_a_row_with_an_unseen_value(algorithm, row,
     by_sql = duckdb.sql(model.to_sql("frame", "duckdb", explain=True)).df()
     for scored in (model.predict(frame, explain=True), by_sql):
         assert list(scored.rule) == [rule, "colour = blue"]
+
+
+@pytest.mark.parametrize(("positive", "expected"), [(None, "yes"), ("no", "no")])
+def test_a_threshold_applies_to_the_models_positive_class(positive, expected):
+    frame = pd.DataFrame({"x": ["a"] * 4, "y": ["yes", "no"] * 2})
+    model = id3sql.fit(frame, "y", positive=positive)
+    assert set(model.predict(frame, threshold=0.3).prediction) == {expected}
+    assert expected not in set(model.predict(frame, threshold=0.7).prediction)

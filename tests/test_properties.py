@@ -125,6 +125,9 @@ def test_a_many_valued_column_with_signal_is_scored_as_the_naive_learner_does(na
 @pytest.mark.parametrize("name", DEFAULTS_AND_LIMITS)
 def test_sql_and_kernel_prune_and_bin_alike(name, seed):
     table, options = drawn(name, seed)
+    if "cost-complexity" in name or name == "regression-default":  # The backends draw different folds.
+        rows = drawn(name, seed, n_rows=300)[0]
+        table, options = rows[:150], {**options, "validation": rows[150:]}
     by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
     assert by_sql.summary.leaves_grown == by_kernel.summary.leaves_grown > 1
     assert_same_trees(by_sql, by_kernel)

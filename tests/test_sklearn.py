@@ -137,13 +137,17 @@ def test_a_grid_search_over_a_pipeline_pickles(churn, X):
 
 @pytest.mark.parametrize(
     ("module", "package", "extra"),
-    [("sklearn", "sklearn", "sklearn"), ("mlflow", "mlflow", "mlflow"), ("ml", "pyspark", "spark")],
+    [
+        ("sklearn.py", "sklearn", "sklearn"),
+        ("mlflow.py", "mlflow", "mlflow"),
+        ("ml/__init__.py", "pyspark", "spark"),
+    ],
 )
 def test_a_wrapper_without_its_extra_says_what_to_install(module, package, extra, monkeypatch):
     for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ImportError, match=rf"pip install 'id3sql\[{extra}\]'"):
-        runpy.run_path(str(Path(id3sql.__file__).with_name(f"{module}.py")))
+        runpy.run_path(str(Path(id3sql.__file__).parent / module))
 
 
 def test_an_estimator_predicts_arrays_once_shap_has_removed_its_column_names():

@@ -84,12 +84,12 @@ def test_spark_equals_duckdb(spark, tmp_path, name):
     )
 
 
-@pytest.mark.parametrize("n_classes", [3, pytest.param(0, marks=pytest.mark.slow)])
-def test_the_melt_of_a_large_table_gives_the_same_tree(spark, tmp_path, n_classes):
-    table = random_table(2, 100_000, n_classes, kinds=["text", "float", "integer"] * 14)
+@pytest.mark.parametrize("n_classes", [3, 0])
+@pytest.mark.slow
+def test_a_large_wide_table_gives_the_same_tree_in_place(spark, tmp_path, n_classes):
+    table = random_table(2, 101_000, n_classes, kinds=["text", "float", "integer"] * 14)
     options = {"task": "classification" if n_classes else "regression", "max_depth": 2}
     model = id3sql.fit(to_spark(spark, table, tmp_path), "y", strategy="sql", **options)
-    assert "bundle_counts" in model.queries[0].sql
     assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))
 
 
@@ -184,7 +184,9 @@ def test_a_collation_does_not_merge_values(spark, distributed):
     assert model.predict(rows).where("prediction != y").count() == 0
 
 
-@pytest.mark.parametrize(("cell", "strategy"), [("FE", "kernel"), ("FF", "kernel"), ("61E9", "auto")])
+@pytest.mark.parametrize(
+    ("cell", "strategy"), [("FE", "kernel"), ("FF", "kernel"), ("61E9", "auto"), ("61E9", "sql")]
+)
 def test_latin_1_bytes_are_refused_rather_than_misread(spark, cell, strategy):
     rows = spark.range(100).selectExpr(f"IF(id % 2 = 0, STRING(X'{cell}'), NULL) AS x", "id % 2 AS y")
     with pytest.raises(id3sql.Id3SqlError, match="not UTF-8"):

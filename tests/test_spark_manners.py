@@ -1,5 +1,7 @@
 """A fit leaves the user's Spark session as it found it, and notices a source that changes."""
 
+import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,11 +13,21 @@ from sparking import to_spark
 
 import id3sql
 from id3sql.backends.binned.spark import engine
+from id3sql.backends.in_place.spark_table import DROPPING_THREAD
 
 
 @pytest.fixture(autouse=True)
 def distributed(monkeypatch):
-    monkeypatch.setattr(engine, "SMALL_CELLS", 0)
+    monkeypatch.setattr("id3sql.backends.choice.SMALL_CELLS", 0)
+
+
+def views(spark):
+    """Once those of collected models are dropped, which threads do."""
+    gc.collect()
+    for thread in threading.enumerate():
+        if thread.name == DROPPING_THREAD:
+            thread.join()
+    return {row.viewName for row in spark.sql("SHOW VIEWS").collect()}
 
 
 @pytest.fixture
@@ -35,7 +47,7 @@ def persisted(spark, monkeypatch):
 @pytest.mark.parametrize("failure", [None, RuntimeError, KeyboardInterrupt])
 def test_views_caches_and_settings_are_as_before(spark, tmp_path, monkeypatch, persisted, failure):
     def state():
-        return spark.catalog.listTables(), spark.sql("SET").collect()
+        return views(spark), spark.sql("SET").collect()
 
     def fail(frame):
         if "splits" in frame.columns:
@@ -53,6 +65,17 @@ def test_views_caches_and_settings_are_as_before(spark, tmp_path, monkeypatch, p
     assert state() == before
     assert persisted or "no-cache" in SPARK_KIND
     assert not any(each.storageLevel.useMemory for each in persisted)
+
+
+def test_an_in_place_fits_view_lasts_only_as_long_as_its_statements(spark, tmp_path):
+    frame, before = to_spark(spark, random_table(1, 50, kinds=["text"]), tmp_path), views(spark)
+    with pytest.raises(id3sql.Id3SqlError, match="no rows"):
+        id3sql.fit(frame.where("text = 'z'"), "y", strategy="sql")
+    assert views(spark) == before
+    query = id3sql.fit(frame, "y", strategy="sql", max_depth=1).queries[0]
+    assert len(views(spark) - before) == 1 and spark.sql(query.sql).collect()
+    del query
+    assert views(spark) == before
 
 
 @pytest.mark.skipif("no-cache" in SPARK_KIND, reason="there is no cache to keep")

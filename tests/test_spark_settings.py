@@ -11,7 +11,6 @@ from sql_tables import AWKWARD
 
 import id3sql
 from id3sql import ml
-from id3sql.backends.binned.spark import engine
 from id3sql.backends.binned.spark.row_encoding import RowEncoding
 from id3sql.core.data.columns import Column
 
@@ -47,8 +46,9 @@ def assert_every_route_is_right(spark, frame, table, monkeypatch):
         assert column(leaf.filter(frame), "row") == leaf.filter(table)["row"].to_pylist()
     scored = ml.DecisionTreeClassificationModel(model).transform(frame)
     assert column(scored, "indexedLabel") == list(map(model.classes.index, table["y"].to_pylist()))
-    monkeypatch.setattr(engine, "SMALL_CELLS", 0)
-    assert id3sql.fit(frame, "y", **options).root == model.root
+    monkeypatch.setattr("id3sql.backends.choice.SMALL_CELLS", 0)
+    for strategy in ("auto", "sql"):
+        assert id3sql.fit(frame, "y", strategy=strategy, **options).root == model.root
 
 
 def test_text_is_kept_where_backslashes_do_not_escape(spark, tmp_path, monkeypatch):

@@ -44,17 +44,18 @@ def choose_backend(source: Any, schema: Schema, options: Options, learner: str) 
     names = _names(schema.columns)
     automatic = options.strategy == "auto" and learner == "tree"
     in_place = options.strategy == "sql" and learner == "tree"
+    textbook_rows = TEXTBOOK_BELOW_ROWS if len(schema.features) <= _SMALL_FEATURES else 0
     if isinstance(source, LocalSource):
         batches = source.read(names)
     elif isinstance(source, SqlSource):
         max_rows = options.memory // (_BYTES_A_CELL * len(names))
-        if in_place or (automatic and not TEXTBOOK_BELOW_ROWS <= _count(source, max_rows + 1) <= max_rows):
+        if in_place or (automatic and not textbook_rows <= _count(source, max_rows + 1) <= max_rows):
             return Choice(True, None)
         batches = source.read(names)
     else:
         rows = source.fetch_if_small(schema.columns, SMALL_CELLS) if automatic else None
         # Spark plans a statement slowly, so it keeps a tiny table only if that needs one tree.
-        if rows is None or (len(rows) < TEXTBOOK_BELOW_ROWS and _n_trees(options, len(rows)) == 1):
+        if rows is None or (len(rows) < textbook_rows and _n_trees(options, len(rows)) == 1):
             return Choice(in_place or rows is not None, None)
         batches = iter([rows])
     if not automatic:
@@ -92,7 +93,7 @@ def local_batches(source: Any, columns: Sequence[Column]) -> Iterable[Any] | Non
     if isinstance(source, LocalSource):
         return source.read(_names(columns))
     rows = None if isinstance(source, SqlSource) else source.fetch_if_small(columns, SMALL_CELLS)
-    return None if rows is None else [rows]
+    return None if rows is None else iter([rows])
 
 
 def open_sql_table(

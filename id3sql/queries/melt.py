@@ -124,7 +124,8 @@ class Melt:
             kind = feature.type.removesuffix("tz")
             if feature.ordered:
                 levels = [literals.text(functions.dialect, show(level)) for level in feature.values]
-                arms.append(f"WHEN feature = {literal} THEN {functions.look_up(levels, '(whole - 1)')}")
+                level = functions.look_up(levels, "(whole - 1)")  # Spark fails on an index of NULL.
+                arms.append(f"WHEN feature = {literal} AND whole IS NOT NULL THEN {level}")
             elif kind in _WRITABLE:
                 time = functions.as_text(functions.from_integer[kind].format("whole"))
                 writable = "whole BETWEEN {} AND {}".format(*_WRITABLE[kind])

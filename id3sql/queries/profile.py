@@ -61,7 +61,9 @@ def checksum(functions: Functions, values: Sequence[str]) -> dict[str, str]:
 
 def in_sample(table: TableSpec, values: Sequence[str], share: float) -> str:
     """A test that about this share of the rows pass. Rows that agree in `values` pass or fail together."""
-    return f"abs({row_hash(table.functions, values)} % {PRIME}) < {int(share * PRIME) + 1}"
+    test = f"abs({row_hash(table.functions, values)} % {PRIME}) < {int(share * PRIME) + 1}"
+    # Spark's planning time doubles with each column of a filter, unless it takes that for a random one.
+    return f"{test} + 0 * spark_partition_id()" if table.functions.dialect.name == "spark" else test
 
 
 def value_counts(table: TableSpec, melt: Melt, most: Sequence[int], where: str = "") -> str:

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from id3sql.core.data.bins import Feature
-from id3sql.core.model.nodes import Nodes
+from id3sql.core.model.nodes import LEAF, Nodes
 from id3sql.core.sql import literals
 from id3sql.queries.cases import CaseWriter
 from id3sql.queries.folds import COPIES, FoldKeys
 from id3sql.queries.statement import LARGE_FROM_TESTS, Cte, Select, search_case, spark_sized
 from id3sql.queries.table import TableSpec
+
+_FEW_COLUMNS = 6
 
 
 class Route(NamedTuple):
@@ -59,12 +61,13 @@ class Routing(NamedTuple):
         """Ends with labelled rows: `node`, `label` or `target` and `centre`, any `weight`, and `columns`."""
         table, dialect = self.table, self.table.functions.dialect
         node = self.case()
-        if dialect.name == "spark" and node.count("WHEN ") >= LARGE_FROM_TESTS:
+        if dialect.name == "spark" and (node.count("WHEN ") >= LARGE_FROM_TESTS or self._reads_many_columns):
             # As `spark_sized`, and it drops the rows of no node, for which a filter would repeat the CASE.
             node = f"explode(array_compact(array({node})))"
-        label = table.columns[table.label]
         items = [f"{node} AS node"]
-        items.append(f"{label.value} AS label" if self.centres is None else f"{table.target()} AS target")
+        items.append(
+            f"{table.exact_label} AS label" if self.centres is None else f"{table.target()} AS target"
+        )
         items += [f"{self.weight} AS weight"] if self.weight else []
         before = self.keys.ctes(table, len(self.routes)) if self.keys else []
         select = Select([*items, *columns], "" if before else f"WHERE {table.is_labelled}", hint=hint)
@@ -80,6 +83,15 @@ class Routing(NamedTuple):
                 Cte("centred", "Sums of squares about the node's mean lose no digits", select, materialized)
             )
         return ctes
+
+    @property
+    def _reads_many_columns(self) -> bool:
+        """Spark's planning time doubles with each column that a select item or a filter reads.
+
+        It derives constraints for every mix of the columns' old and new names, but none from a generator.
+        """
+        tested = {feature for route in self.routes for feature in route.tree.feature.tolist()} - {LEAF}
+        return len(tested) > _FEW_COLUMNS or bool(self.keys and self.keys.values)
 
     def case(self, stops_at_unseen: bool = False) -> str:
         cases = []

@@ -50,6 +50,12 @@ class TableSpec:
             factors.append(f"{self.functions.greatest}({rounded}, 1) / {steps}")
         return " * ".join(factors)
 
+    @property
+    def exact_label(self) -> str:
+        """The class in its own type, such that no collation takes one for another."""
+        label = self.columns[self.label]
+        return self.exact_text(label) if label.may_be_collated else label.value
+
     def target(self) -> str:
         """A regression's label as a double."""
         label = self.columns[self.label]

@@ -23,6 +23,7 @@ from id3sql.core.data.repeats import CellSample
 from id3sql.core.data.sampling import Sample, copies_per_draw
 from id3sql.core.data.schema import Schema
 from id3sql.core.data.training_table import TrainingTable, plan_table
+from id3sql.core.errors import source_changed
 from id3sql.core.model.metrics import MetricAccumulator
 from id3sql.core.model.nodes import LEAF, Nodes, single_leaf
 from id3sql.core.model.ordered_splits import thresholds_as_sets
@@ -114,9 +115,10 @@ class InPlaceBackend(Backend):
         tested = {
             mapper.features[each].name for route in routes for each in route.tree.feature if each != LEAF
         }
-        result = level_result(
-            scored, self.sql_table.run(scored.sql(final), self.context.log, purpose, tested)
-        )
+        rows = self.sql_table.run(scored.sql(final), self.context.log, purpose, tested)
+        if len(rows) == 0 and not all(route.rows for route in routes):  # Only a fold can be empty.
+            raise source_changed()
+        result = level_result(scored, rows)
         order = np.argsort(numbers)
         return result | {"node": order[np.searchsorted(numbers, result["node"], sorter=order)]}
 

@@ -145,7 +145,7 @@ def _sampled_numbers(
     whole = list(counter.table.aggregate(spec, items, counter.log, "count the missing cells").values())
     found = {}
     for column, n_present, frequency in zip(numbers, whole[::2], whole[1::2], strict=True):
-        seen = sampled[column.name]
+        seen, frequency = sampled[column.name], float(frequency)  # DuckDB sums integers as decimals.
         n_distinct = frequency * seen.n_distinct / seen.frequency_present
         found[column.name] = replace(
             seen, n_present=n_present, frequency_present=frequency, n_distinct=n_distinct, is_complete=False

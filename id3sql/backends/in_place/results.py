@@ -58,6 +58,10 @@ def level_result(level: LevelStatement, rows: pa.Table) -> LevelResult:
         side, _, ending = name.partition("_")
         if side in ("n", "all", "branch", "right") and ending in by_index:
             result[f"{side}_{by_index[ending]}"] = column
+    if by_index and "all_0" in result:
+        of_known_classes = sum(result[f"all_{index}"] for index in by_index.values())
+        if not np.allclose(of_known_classes, result["all_rows"], rtol=1e-12, atol=0):
+            raise source_changed()
     result["feature"] = result["priority"]
     if "value" in rows.column_names:
         result["value"] = np.zeros(len(rows), np.int64)

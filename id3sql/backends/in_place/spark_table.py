@@ -19,6 +19,8 @@ from id3sql.io.spark.cancelling import cancellable
 from id3sql.io.spark.source import SparkSource
 from id3sql.io.spark.transfer import download
 
+DROPPING_THREAD = "id3sql-drop-view"
+
 
 @contextmanager
 def spark_table(source: SparkSource, columns: Sequence[Column], log: QueryLog) -> Iterator[SqlTable]:
@@ -34,7 +36,7 @@ def spark_table(source: SparkSource, columns: Sequence[Column], log: QueryLog) -
             yield SqlTable(
                 SPARK_FUNCTIONS,
                 source.table_sql,
-                lambda name: literals.column_name(SPARK, name),
+                lambda name: source.without_collation(name, literals.column_name(SPARK, name)),
                 execute,
                 False,
                 True,
@@ -66,7 +68,7 @@ def _drop_after(holders: Sequence[object], session: Any, view: str) -> None:
     def release(holder: int) -> None:
         left.discard(holder)
         if not left:  # The garbage collector may have interrupted a call to Spark on this thread.
-            threading.Thread(target=_drop, args=(session, view), daemon=True).start()
+            threading.Thread(target=_drop, name=DROPPING_THREAD, args=(session, view), daemon=True).start()
 
     for index, holder in enumerate(holders):
         weakref.finalize(holder, release, index).atexit = False

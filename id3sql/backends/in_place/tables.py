@@ -15,6 +15,7 @@ from id3sql.core.errors import source_changed
 from id3sql.core.sql import literals
 from id3sql.core.sql.functions import DUCKDB_FUNCTIONS, Functions, functions_of
 from id3sql.core.sql.query_log import QueryLog
+from id3sql.io.database import urls
 from id3sql.io.database.source import SqlSource
 from id3sql.io.sources import Source
 from id3sql.queries import profile
@@ -33,7 +34,7 @@ class SqlTable:
     may_be_collated: bool  # Whether text may compare as equal though its bytes differ.
 
     def run(self, sql: str, log: QueryLog, purpose: str, lists_values_of: Iterable[str] = ()) -> pa.Table:
-        with log.running(sql, purpose, lists_values_of):
+        with log.running(urls.masked(sql, self.sql), purpose, lists_values_of):
             return self.execute(sql)
 
     def aggregate(
@@ -45,8 +46,9 @@ class SqlTable:
     @contextmanager
     def unchanged(self, spec: TableSpec, log: QueryLog) -> Iterator[None]:
         """Statements that saw different rows would add up to the tree of no table."""
-
-        items = profile.checksum(self.functions, [column.reference for column in spec.columns.values()])
+        columns = spec.columns.values()
+        values = [spec.exact_text(each) if each.may_be_collated else each.reference for each in columns]
+        items = profile.checksum(self.functions, values)
 
         def checksum() -> Any:
             return None if self.is_snapshot else self.aggregate(spec, items, log, "take a checksum")

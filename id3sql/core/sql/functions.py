@@ -84,7 +84,8 @@ DUCKDB_FUNCTIONS = Functions(
     from_integer={"date": _DAY_FROM_1970, "timestamp": "make_timestamp({0})"},
     by_bytes=DUCKDB.exact_column,
     series=("unnest(generate_series(0, {0}))", ""),
-    hash="CAST(hash(hash({0})) >> 1 AS BIGINT)",  # Several columns' hashes are only loosely mixed.
+    # The columns' hashes are only loosely mixed. Outside a row, they could not have different collations.
+    hash="CAST(hash(hash(row({0}))) >> 1 AS BIGINT)",
     element="[{0}][{1} + 1]",
 )
 POSTGRES_FUNCTIONS = Functions(
@@ -95,7 +96,7 @@ POSTGRES_FUNCTIONS = Functions(
     series=("generate_series(0, {0})", ""),
     hash='hashtextextended(ROW({0})::text COLLATE "C", 0)',
     element="(ARRAY[{0}])[{1} + 1]",
-    plain_text="{0}::text",
+    plain_text='{0}::text COLLATE "C"',  # Columns of two collations could not share one.
     double="float8",
     log2="ln({0}) / ln(2)",
     materializes=True,

@@ -13,6 +13,7 @@ import pyarrow as pa
 from id3sql.core.data.columns import block_rows, require_columns
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.sql import literals
+from id3sql.io.database import urls
 from id3sql.io.database.results import with_schema
 from id3sql.io.database.source import SqlSource
 from id3sql.io.database.table import Table
@@ -132,8 +133,12 @@ class ConnectionSource(SqlSource):
         except (Id3SqlError, MemoryError):
             raise
         except self._driver_errors() as error:
+            message = str(error).strip()
+            if urls.without_passwords(self.table_sql) != self.table_sql:
+                # The lines after the first quote a piece of the statement, which may start anywhere.
+                message = urls.without_passwords(message.partition("\n")[0])
             # Not chained: psycopg's errors hold their connection, and with it the password.
-            raise Id3SqlError(f"The database refused a statement: {str(error).strip()}") from None
+            raise Id3SqlError(f"The database refused a statement: {message}") from None
 
 
 def _schema(columns: Sequence[tuple[str, ColumnType]]) -> pa.Schema:

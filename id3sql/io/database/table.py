@@ -76,7 +76,8 @@ class Table:
             where = repr(urls.shown(os.fspath(self.connection)))
         if self.query is None:
             return f"Table({where}, {self.name!r})"
-        query = self.query if len(self.query) <= 200 else self.query[:200] + " ..."
+        query = urls.masked(self.query, self.query)
+        query = query if len(query) <= 200 else query[:200] + " ..."
         return f"Table({where}, query={query!r})"
 
 

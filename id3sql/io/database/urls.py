@@ -6,6 +6,7 @@ import re
 from urllib.parse import unquote
 
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.sql import literals
 
 _SCHEME = re.compile(r"(postgres|sqlite|duckdb)(?:(?<=postgres)ql|(?<=sqlite)3)?(?:\+\w+)?:/", re.IGNORECASE)
 _SERVER = re.compile(
@@ -16,6 +17,12 @@ _SERVER = re.compile(
     r"(?:\?(?P<query>[\w%]+=[^&]*(?:&[\w%]+=[^&]*)*)?)?"
 )
 _UNSAFE = re.compile(r"://|:.*@|(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
+_STRING = re.compile(r"'(?:[^']|'')*'")
+_PASSWORD = re.compile(
+    r"(?P<before>://[^:/@\s]*:(?=[^/\s]*@)|(?:password|pwd)\s*=\s*)"
+    r"(?P<password>(?<=:)[^/\s]*(?=@)|''.*?''|[^\s;&']+)",
+    re.IGNORECASE,
+)
 
 
 def database_of(url: str) -> str | None:
@@ -38,6 +45,17 @@ def shown(location: str) -> str:
         scheme = re.match(r"[\w+]+:/", location)
         return f"{scheme[0]}/..." if scheme else "..."
     return location
+
+
+def masked(sql: str, users_query: str) -> str:
+    """`sql` without the passwords of the connection strings that the user's query gives, as to `dblink`."""
+    for string in _STRING.findall(literals.finished(users_query)):
+        sql = sql.replace(string, without_passwords(string))
+    return sql
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\g<before>***", text)
 
 
 def postgres_parameters(url: str) -> dict[str, str]:

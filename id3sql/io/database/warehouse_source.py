@@ -81,6 +81,8 @@ def _column_type(name: str, declared: str, zone: str) -> ColumnType:
     kind, *arguments = re.findall(r"\w+", declared)
     if kind == "decimal":
         return ColumnType(pa.decimal128(*map(int, arguments)), fetched=_AS_TEXT)
+    if kind == "string" and "collate" in arguments:  # Columns of two collations could not be melted together.
+        return ColumnType(pa.string(), SPARK.exact_column)
     if kind == "timestamp":
         return ColumnType(pa.timestamp("us", zone), fetched="unix_micros({0})")
     return _TYPES.get(kind) or ColumnType(pa.string(), _AS_TEXT, refusal=unsupported(name, declared))

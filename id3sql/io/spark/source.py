@@ -77,9 +77,13 @@ class SparkSource(Source):
         """An expression that casts exactly to `read_as`'s type. A cell that would not fails the query."""
         if self._is_untyped(column.name):
             return name
-        if getattr(self._types[column.name], "collation", _BY_BYTES) != _BY_BYTES:
-            name = f"({name} COLLATE {_BY_BYTES})"  # On Databricks, a cast would keep the collation.
-        return conversion.as_fitted(name, self.type_of(column.name), column)
+        cell = self.without_collation(column.name, name)
+        return conversion.as_fitted(cell, self.type_of(column.name), column)
+
+    def without_collation(self, name: str, cell: str) -> str:
+        """For the column `name`, which SQL calls `cell`. On Databricks, a cast would keep the collation."""
+        is_collated = getattr(self._types[name], "collation", _BY_BYTES) != _BY_BYTES
+        return f"({cell} COLLATE {_BY_BYTES})" if is_collated else cell
 
     def _is_untyped(self, name: str) -> bool:
         return type(self._types[name]).__name__ == "NullType"

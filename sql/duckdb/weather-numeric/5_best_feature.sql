@@ -1,4 +1,4 @@
--- The feature of largest gain. The root splits on it, and each branch repeats these steps.
+-- The feature of largest gain. The root splits on it; each branch does the same.
 WITH routed AS (  -- Filter each row into its node
   SELECT 0 AS node, "play" AS label, "outlook",
     CAST("temperature" AS DOUBLE) AS "temperature",

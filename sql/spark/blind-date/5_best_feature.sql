@@ -1,4 +1,4 @@
--- The feature of largest gain. The root splits on it, and each branch repeats these steps.
+-- The feature of largest gain. The root splits on it; each branch does the same.
 WITH routed AS (  -- Filter each row into its node
   SELECT /*+ COALESCE(1) */ 0 AS node, `meet` AS label, `education`, `height`, `income`, `looks`
   FROM blind_date

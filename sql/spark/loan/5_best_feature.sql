@@ -1,4 +1,4 @@
--- The feature of largest gain. The root splits on it, and each branch repeats these steps.
+-- The feature of largest gain. The root splits on it; each branch does the same.
 -- Of label: n_class1 counts 否, n_class2 counts 是
 WITH routed AS (  -- Filter each row into its node
   SELECT /*+ COALESCE(1) */ 0 AS node, `label` AS label, `age`, `isWork`, `isHouse`, `credit`
