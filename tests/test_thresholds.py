@@ -145,7 +145,7 @@ def test_many_probabilities_take_bounded_memory_and_still_flag_exactly(positive)
             part = MetricAccumulator(2, max_keys=8000)
             part.add(Rows(scores[rows, :0], actual[rows]), scores[rows], actual[rows])
             total.merge(part)
-            assert sum(len(keys) for keys, _ in total.ranks.parts) <= max(16_000, len(rows))
+            assert sum(len(keys) for keys, _ in total.ranks.parts) <= 16_000
         return total
 
     whole = accumulated([np.arange(len(actual))])
@@ -321,3 +321,13 @@ def test_the_command_line(models, tmp_path, capsys):
     assert [group["value"] for group in printed["breakdown"]] == ["1969-12-31", "2024-02-29", None]
     assert min(printed["thresholds"], key=lambda row: row["cost"])["threshold"] == printed["best_threshold"]
     assert run([*command, "--costs", "5"]) != 0 and "not a list like" in capsys.readouterr().err
+
+
+def test_the_class_given_to_fit_is_the_default():
+    model = id3sql.fit(TRAINING, "three", positive="r", **TREE)
+    assert model.evaluate(NEW) == model.evaluate(NEW, positive="r") != model.evaluate(NEW, positive="p")
+
+
+def test_a_feature_that_has_become_text_is_grouped_as_the_model_reads_it(models):
+    rows = NEW.select([*FEATURES, "y"]).to_pandas()
+    assert models["tree"].evaluate(rows.astype({"x": str}), by="x") == models["tree"].evaluate(rows, by="x")

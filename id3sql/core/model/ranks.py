@@ -19,6 +19,7 @@ _PLACES = 10
 CERTAIN = 2 * 10**_PLACES  # The key of probability 1. The finest grid's points are the even keys.
 STEPS = 2 * 10 ** np.arange(_PLACES + 1, dtype=np.int64)  # Of the grids, from the finest.
 _CLASS_SHIFT = 36
+_MAX_PARTS = 64
 MAX_KEYS = 2**17  # Of one class.
 _CLASSES_IN_FULL, _MIN_KEYS = 4, 2**12  # More classes share the keys of this many, down to a minimum each.
 
@@ -102,7 +103,8 @@ class RankAccumulator:
             self.parts.append((keys, sums))
         # Joining only when the new parts outweigh the old, and are worth the while, keeps the work linear.
         n_keys = sum(len(part) for part, _ in self.parts)
-        if n_keys and n_keys > 2 * len(self.parts[0][0]) and (n_keys > self.max_keys or len(self.parts) > 64):
+        is_worthwhile = n_keys > self.max_keys or len(self.parts) > _MAX_PARTS
+        if is_worthwhile and n_keys > 2 * min(len(self.parts[0][0]), self.max_keys):
             self.settle()
 
 
