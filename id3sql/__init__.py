@@ -1,4 +1,4 @@
-"""Decision trees and random forests grown by SQL, on Spark or in-process."""
+"""Decision trees grown by SQL, with random forests and boosting, on Spark or in-process."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ _HOMES = {
     "cross_validate": "api.fit",
     "fit_forest": "api.fit_forest",
     "search_forest": "api.fit_forest",
+    "fit_boosting": "api.boosting",
     "melt_counts": "api.ranking",
     "rank_features": "api.ranking",
     "load": "api.storage",
+    "BoostedModel": "api.boosting",
     "Condition": "core.model.conditions",
     "Evaluation": "api.evaluation",
     "ForestModel": "api.forest",
@@ -28,6 +30,8 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from id3sql.api.boosting import BoostedModel as BoostedModel
+    from id3sql.api.boosting import fit_boosting as fit_boosting
     from id3sql.api.evaluation import Evaluation as Evaluation
     from id3sql.api.fit import cross_validate as cross_validate
     from id3sql.api.fit import fit as fit

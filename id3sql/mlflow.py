@@ -1,4 +1,4 @@
-"""A tree or a forest as an MLflow pyfunc model, which is served without Spark and holds no pickle."""
+"""A model as an MLflow pyfunc, which is served without Spark and holds no pickle."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def save_model(
 
 
 def load_model(model_uri: str | os.PathLike[str]) -> Any:
-    """The tree or the forest itself. `mlflow.pyfunc.load_model` gives the pyfunc."""
+    """The id3sql model itself. `mlflow.pyfunc.load_model` gives the pyfunc."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(mlflow.artifacts.download_artifacts(os.fspath(model_uri), dst_path=scratch))
         flavor = mlflow.models.Model.load(folder).flavors.get("python_function", {})
@@ -150,7 +150,7 @@ def _log_fit(model: Model, prefix: str) -> None:
 def _pyfunc_arguments(model: Model, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     if not isinstance(model, Model):
         raise Id3SqlError(
-            f"model must be an id3sql tree or forest, not {type(model).__name__}. "
+            f"model must be an id3sql tree, forest or boosted model, not {type(model).__name__}. "
             "A scikit-learn estimator holds one as .model_, and a Spark ML model as .model."
         )
     signature = _signature(model, options)

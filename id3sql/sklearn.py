@@ -1,7 +1,8 @@
-"""scikit-learn estimators. Their parameters are the options of `fit` and `fit_forest`."""
+"""scikit-learn estimators. Their parameters are the options of `fit`, `fit_forest` and `fit_boosting`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from id3sql.api.boosting import fit_boosting
 from id3sql.api.fit import fit
 from id3sql.api.fit_forest import fit_forest
 from id3sql.core.data.conversion import batch_cells
@@ -31,6 +33,10 @@ except ImportError as error:
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "GBTClassifier",
+    "GBTRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
@@ -40,6 +46,7 @@ __all__ = [
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Estimator(BaseEstimator):
     _task: ClassVar[str]
+    _fit_model: ClassVar[Callable[..., Any]] = fit
 
     features: Any = None
     exclude: Any = None
@@ -50,9 +57,8 @@ class _Estimator(BaseEstimator):
     min_samples_leaf: int | None = None
     min_gain: float | None = None
     max_bins: int = Options.max_bins
-    prune: str | None = None
+    monotone: Any = None
     random_state: int | np.random.RandomState | None = Options.random_state
-    strategy: str = Options.strategy
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`X` is a DataFrame or an array, and may hold text, dates and missing values."""
@@ -71,16 +77,18 @@ class _Estimator(BaseEstimator):
         check_consistent_length(table, *added.values())
         for option in ("features", "exclude", "categorical"):
             options[option] = _column_names(option, options[option], names)
-        if isinstance(self.ordered, dict):
-            columns = _column_names("ordered", list(self.ordered), names) or []
-            options["ordered"] = dict(zip(columns, self.ordered.values(), strict=True))
+        for option in ("ordered", "monotone"):
+            if isinstance(by_column := options[option], dict):
+                columns = _column_names(option, list(by_column), names) or []
+                options[option] = dict(zip(columns, by_column.values(), strict=True))
         if isinstance(self.random_state, np.random.RandomState):
             options["random_state"] = self.random_state.randint(2**31 - 1)
         if self._task == "classification":  # A classifier's labels are classes, however many they are.
             options["categorical"] = [*(options["categorical"] or ()), label]
+            if options["monotone"] and options["positive"] is None:  # As in scikit-learn's own estimators.
+                options["positive"] = self.classes_[-1]
         labelled = local_source(table).with_columns(pa.table(added))
-        grow = fit_forest if isinstance(self, _Forest) else fit
-        self.model_: Any = grow(labelled, label, task=self._task, progress=False, **options)
+        self.model_: Any = type(self)._fit_model(labelled, label, task=self._task, progress=False, **options)
         return self
 
     @property
@@ -147,9 +155,8 @@ class _Estimator(BaseEstimator):
 class _Classifier(ClassifierMixin, _Estimator):
     _task = "classification"
 
-    algorithm: str | None = None
-    criterion: str | None = None
     class_weight: Any = None
+    positive: Any = None
 
     def predict(self, X: Any) -> np.ndarray:
         chosen = self._outputs(X)[0]
@@ -187,7 +194,39 @@ class _Regressor(RegressorMixin, _Estimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Forest(_Estimator):
+class _Tree(_Estimator):
+    prune: str | None = None
+    strategy: str = Options.strategy
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _TreeClassifier(_Classifier, _Tree):
+    algorithm: str | None = None
+    criterion: str | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Boosting(_Estimator):
+    _fit_model = fit_boosting
+
+    n_estimators: int | None = None
+    learning_rate: float | None = None
+    subsample: float | None = None
+    max_features: int | float | str | None = None
+    l2_regularization: float | None = None
+    early_stopping: bool = Options.early_stopping
+
+    @property
+    def n_estimators_(self) -> int:
+        """The rounds that were kept."""
+        check_is_fitted(self)
+        return self.model_.n_rounds
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Forest(_Tree):
+    _fit_model = fit_forest
+
     n_estimators: int = Options.n_estimators
     max_features: int | float | str | None = None
     subspace: str = Options.subspace
@@ -199,22 +238,40 @@ class _Forest(_Estimator):
         return self.model_.oob_score
 
 
-class DecisionTreeClassifier(_Classifier):
+class DecisionTreeClassifier(_TreeClassifier):
     """`id3sql.fit` for classes: ID3 unless `algorithm` says otherwise. The tree is `model_`."""
 
 
-class DecisionTreeRegressor(_Regressor):
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeRegressor(_Regressor, _Tree):
     """`id3sql.fit` with `task="regression"`. The tree is `model_`."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class RandomForestClassifier(_Classifier, _Forest):
+class RandomForestClassifier(_TreeClassifier, _Forest):
     """`id3sql.fit_forest` for classes. The forest is `model_`."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RandomForestRegressor(_Regressor, _Forest):
     """`id3sql.fit_forest` with `task="regression"`. The forest is `model_`."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GradientBoostingClassifier(_Classifier, _Boosting):
+    """`id3sql.fit_boosting` for classes. The model is `model_`."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GradientBoostingRegressor(_Regressor, _Boosting):
+    """`id3sql.fit_boosting` with `task="regression"`. The model is `model_`."""
+
+    loss: str | None = None
+    quantile: float | None = None
+
+
+# As Spark ML, and so `id3sql.ml`, names them.
+GBTClassifier, GBTRegressor = GradientBoostingClassifier, GradientBoostingRegressor
 
 
 def _array(column: np.ndarray) -> pa.Array:

@@ -77,7 +77,7 @@ def test_counts_and_rules_show_the_true_rates():
         ({"p": 0, "q": 1}, "q"),
     ]
     assert list(model.rules().rate) == list(model.rules(table).training_rate) == [1, 1]
-    assert "q (100% of 1 row)" in str(model)
+    assert "100% q (1 row, predicts q)" in str(model)
     assert 0.5 < model.predict(table, probabilities=True).probability_q.iloc[-1] < 0.7
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from id3sql.core.data.sampling import Sample
 from id3sql.core.data.schema import plan_schema
 from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.fitted import Summary
+from id3sql.core.model.fitted import FittedModel, Summary
 from id3sql.core.model.metrics import Scores
 from id3sql.core.options import Options, checked_options
 from id3sql.core.progress import Progress
 from id3sql.training.held_out import draws_folds, held_out_scores, plan_tests
 from id3sql.training.learning import Learned, learn
+
+M = TypeVar("M", bound=FittedModel)
 
 
 def fit(data: Any, label: str, **options: Any) -> TreeModel:
@@ -43,7 +45,7 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
         )
         held_out = held_out_scores(backend, tests, [each.tree for each in tested]) if tests else None
     reason = _why_one_leaf(learned, settings, str(label)) if learned.tree.n_leaves == 1 else ""
-    return TreeModel(**model_fields(backend, settings, [learned], held_out, reason))
+    return new_model(TreeModel, backend, settings, [learned], held_out, reason)
 
 
 def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evaluation:
@@ -56,27 +58,35 @@ def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evalua
 
 
 @contextmanager
-def fitting(data: Any, label: str, options: Options, learner: str = "tree") -> Iterator[tuple[Any, Backend]]:
-    """The table's source, and the backend that has profiled it."""
+def fitting(
+    data: Any,
+    label: str,
+    options: Options,
+    learner: str = "tree",
+    needs_keys: Callable[[TrainingTable, Options], bool] = draws_folds,
+) -> Iterator[tuple[Any, Backend]]:
+    """The table's source, and the backend that has profiled it. `needs_keys` says if rows will be drawn."""
     hints = training_hints(str(label), options)
     with Progress(options.progress) as progress, open_source(data, options.memory_limit, **hints) as source:
-        schema = plan_schema(source, str(label), options)
+        schema, context = plan_schema(source, str(label), options), FitContext(options, progress)
 
-        def needs_keys(table: TrainingTable) -> bool:
-            return learner == "forest" or draws_folds(table, options)
+        def is_keyed(table: TrainingTable) -> bool:
+            return learner == "forest" or needs_keys(table, options)
 
-        with open_backend(source, schema, FitContext(options, progress), needs_keys, learner) as backend:
+        with open_backend(source, schema, context, is_keyed, learner) as backend:
             yield source, backend
 
 
-def model_fields(
+def new_model(
+    kind: type[M],
     backend: Backend,
     options: Options,
     learned: Sequence[Learned],
     held_out: Scores | None,
     one_leaf_reason: str = "",
-) -> dict[str, Any]:
-    """What a tree and a forest are both made from."""
+    **figures: Any,
+) -> M:
+    """A model of any kind, from what its fit has learnt."""
     table, mapper, context = backend.table, backend.table.mapper, backend.context
     summary = Summary(
         n_rows=mapper.n_rows,
@@ -94,21 +104,22 @@ def model_fields(
         seconds=context.progress.seconds,
     )
     used = {index for each in learned for index in np.unique(each.tree.feature).tolist()}
-    return {
-        "features": [
+    model = kind(
+        features=[
             each if index in used else each.without_values() for index, each in enumerate(mapper.features)
         ],
-        "label": mapper.label,
-        "label_type": table.label_type,
-        "class_weights": backend.class_weights,
-        "nodes_by_tree": [each.tree for each in learned],
-        "options": replace(options, validation=None),
-        "summary": summary,
-        "queries": list(context.log.queries),
-        "supporting_queries": list(context.supporting_log.queries),
-        "held_out": held_out and Evaluation.of(held_out),
-        "file_defaults": table.file_defaults,
-    }
+        label=mapper.label,
+        label_type=table.label_type,
+        class_weights=backend.class_weights,
+        nodes_by_tree=[each.tree for each in learned],
+        options=replace(options, validation=None),
+        summary=summary,
+        queries=list(context.log.queries),
+        supporting_queries=list(context.supporting_log.queries),
+        file_defaults=table.file_defaults,
+        **figures,
+    )
+    return replace(model, held_out=Evaluation.of(held_out, model.positive_index)) if held_out else model
 
 
 def _why_one_leaf(learned: Learned, options: Options, label: str) -> str:

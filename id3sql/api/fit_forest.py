@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from id3sql.api.fit import fitting, model_fields
+from id3sql.api.fit import fitting, new_model
 from id3sql.api.forest import ForestModel
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.out_of_bag import curve_sizes, out_of_bag_metrics, permutation_importances
@@ -125,7 +125,7 @@ def _forest(
             backend, backend.predictor(best.scored), best.samples, str(best.options.scoring)
         )
     figures = ForestFigures(best.curve, tuple(rises.tolist()), search)
-    return ForestModel(**model_fields(backend, best.options, best.learned, best.held_out), figures=figures)
+    return new_model(ForestModel, backend, best.options, best.learned, best.held_out, figures=figures)
 
 
 def _listed(values: Any) -> list[Any]:

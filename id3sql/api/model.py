@@ -1,4 +1,4 @@
-"""What a tree and a forest have in common. Displays and SQL are imported on use, to keep start-up short."""
+"""What all models have in common. Displays and SQL are imported on use, to keep start-up short."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Model(FittedModel):
     @functools.cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.features, self.nodes_by_tree, self.class_weights)
+        return Predictor(self.features, self.nodes_by_tree, self.class_weights, self.ensemble)
 
     def file_hints(
         self, *, labelled: bool = False, weight: str | None = None, frequency: str | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
 import json
 import os
 import re
@@ -15,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from id3sql.api.boosting import BoostedModel
 from id3sql.api.evaluation import Evaluation
 from id3sql.api.forest import ForestModel
 from id3sql.api.migrations import from_format_1
@@ -26,7 +26,7 @@ from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.fitted import ForestFigures, Summary
+from id3sql.core.model.fitted import BoostingFigures, ForestFigures, Summary
 from id3sql.core.model.nodes import LEAF, SIGNAL_SHARE, Nodes, splits_by_feature, starts
 from id3sql.core.options import Options
 from id3sql.core.sql.query_log import Query
@@ -52,7 +52,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a tree or a forest that `save` wrote. Nothing in the file is executed."""
+    """Read a model that `save` wrote. Nothing in the file is executed."""
     name = os.fspath(path)
     try:
         text = Path(os.path.expanduser(path)).read_bytes()
@@ -93,11 +93,7 @@ def _content(model: Model) -> dict[str, Any]:
     summary = {name: value for name, value in vars(model.summary).items() if name not in ("notes", "seconds")}
     held_out = model.held_out and {**vars(model.held_out), "labels": None}
     return {
-        "kind": "forest"
-        if model.is_forest
-        else "forest-tree"
-        if getattr(model, "in_forest", False)
-        else "tree",
+        "kind": "forest-tree" if getattr(model, "in_forest", False) else model.learner,
         "features": [feature_content(feature) for feature in model.features],
         "label": {**feature_content(model.label), "arrow_type": str(model.label_type)},
         "class_weights": model.class_weights.tolist(),
@@ -105,7 +101,7 @@ def _content(model: Model) -> dict[str, Any]:
         "summary": {**summary, "left_out": list(model.summary.left_out.items())},
         "held_out": held_out,
         "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.shareable_queries],
-        "figures": dataclasses.asdict(model.figures) if isinstance(model, ForestModel) else None,
+        "figures": vars(model.figures) if isinstance(model, ForestModel | BoostedModel) else None,
         "trees": [_packed(_tree_content(tree, model.features)) for tree in model.nodes_by_tree],
         **({} if model.file_defaults == NO_DEFAULTS else {"file_defaults": model.file_defaults._asdict()}),
     }
@@ -114,13 +110,17 @@ def _content(model: Model) -> dict[str, Any]:
 def _model(content: dict[str, Any]) -> Model:
     features = [read_feature(each) for each in content["features"]]
     label = read_feature(content["label"])
-    options = Options(**{name: _tuples(value) for name, value in content["options"].items()})
+    is_boosted = content["kind"] == "boosting"  # Its trees are all CART's regression trees.
+    options = Options(
+        **{"algorithm": "cart", **{name: _tuples(each) for name, each in content["options"].items()}}
+    )
+    n_classes = 0 if is_boosted else len(label.values)
     shared = (
         features,
         label,
         _arrow_type(content["label"]["arrow_type"]),
         np.array(content["class_weights"], np.float64),
-        [_tree(_unpacked(each), features, len(label.values), options) for each in content["trees"]],
+        [_tree(_unpacked(each), features, n_classes, options) for each in content["trees"]],
         options,
         Summary(**{**content["summary"], "left_out": dict(content["summary"]["left_out"])}),
         [Query(each["sql"], each["purpose"]) for each in content["queries"]],
@@ -131,12 +131,25 @@ def _model(content: dict[str, Any]) -> Model:
         scores = {name: _tuples(value) for name, value in content["held_out"].items()}
         classes = () if label.categories is None else tuple(restore(label.categories, shared[2]).to_pylist())
         held_out = Evaluation(**{**scores, "labels": classes})
+    figures = {name: _tuples(each) for name, each in (content["figures"] or {}).items()}
+    if is_boosted:
+        boosted = BoostedModel(
+            *shared, held_out, FileDefaults(**described), figures=BoostingFigures(**figures)
+        )
+        _check_link(boosted)
+        return boosted
     if content["kind"] != "forest":
         return TreeModel(
             *shared, held_out, FileDefaults(**described), in_forest=content["kind"] == "forest-tree"
         )
-    figures = ForestFigures(**{name: _tuples(each) for name, each in content["figures"].items()})
-    return ForestModel(*shared, held_out, FileDefaults(**described), figures=figures)
+    return ForestModel(*shared, held_out, FileDefaults(**described), figures=ForestFigures(**figures))
+
+
+def _check_link(model: BoostedModel) -> None:
+    n_classes, figures = len(model.classes), model.figures
+    links = ("identity", "exp") if n_classes == 0 else ("logistic",) if n_classes == 2 else ("softmax",)
+    if figures.link not in links or len(figures.base) != (n_classes if n_classes > 2 else 1):
+        raise ValueError("its raw scores do not suit its classes")
 
 
 def _packed(tree: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class LabelledTable:
             breakdown = stops.breakdown(predictor.class_weights, cutoff, self.by)
             breakdown.overall.n_left_out += n_unlabelled
             return breakdown
-        found = self._reduce(
+        found = self.reduce(
             [functools.partial(accumulate_metrics, predictor, cutoff, self.by)], Breakdown.merge
         )
         return found or Breakdown(len(predictor.class_weights), self.by)
@@ -68,10 +68,11 @@ class LabelledTable:
             return self._node_sums()[0].sums_by_node(centre)
         roots = np.cumsum([0, *map(len, self.trees[:-1])])
         count = functools.partial(sum_by_node, self.router, roots, len(self.label.values), centre, None)
-        sums = self._reduce([rows_only, count], np.add)
+        sums = self.reduce([rows_only, count], np.add)
         return [] if sums is None else np.split(sums, roots[1:])
 
-    def _reduce(self, steps: Sequence[Any], merge: Any) -> Any:
+    def reduce(self, steps: Sequence[Any], merge: Any) -> Any:
+        """Pass the labelled blocks through `steps` where they live, and merge what comes out."""
         source, columns = self.source, self.schema.columns
         names = list(dict.fromkeys(each.name for each in columns))
         batches = source.read(names) if isinstance(source, SqlSource) else local_batches(source, columns)

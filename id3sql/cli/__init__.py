@@ -25,6 +25,7 @@ _PIPE_CLOSED = 141
     commands=[
         fitting.fit,
         fitting.forest,
+        fitting.boost,
         fitting.rank,
         predicting.predict,
         evaluating.evaluate,
@@ -35,7 +36,7 @@ _PIPE_CLOSED = 141
 )
 @click.version_option(package_name="id3sql", message="id3sql %(version)s")
 def commands() -> None:
-    """Decision trees and random forests grown by SQL, on a file, in a database or on Spark.
+    """Decision trees grown by SQL, random forests and boosting: on a file, in a database or on Spark.
 
     Start with: id3sql fit data.csv --label LABEL
     """

@@ -1,4 +1,4 @@
-"""The commands that learn from a table: fit, forest and rank."""
+"""The commands that learn from a table: fit, forest, boost and rank."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ def _number_or_name(text: str) -> int | float | str:
 @flags.COLUMNS
 @flags.growth("--algorithm", "-a", type=click.Choice(CHOICES["algorithm"]), help="The learner.")
 @flags.GROWTH
+@flags.TREE_RULES
 @flags.general("--cv", type=int, metavar="FOLDS", help="Report cross-validated figures.")
 @flags.general(
     "--holdout", type=float, metavar="SHARE", help="Report figures on this share of held-out rows."
@@ -101,6 +102,7 @@ def fit(
 )
 @flags.growth("--subspace", type=click.Choice(CHOICES["subspace"]), help="How a node's features are drawn.")
 @flags.GROWTH
+@flags.TREE_RULES
 @flags.general("--oob/--no-oob", help="Score each row by the trees that did not see it.")
 @flags.general("--permutation-importance", is_flag=True, help="Also measure importances by shuffling.")
 @flags.general(
@@ -129,6 +131,35 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
             model = id3sql.fit_forest(table, **{name: values[0] for name, values in grid.items()}, **options)
         model = _saved(model, sources, out)
         _report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@flags.COLUMNS
+@flags.growth("--n-estimators", "--rounds", "-n", type=int, help="The most rounds.")
+@flags.growth("--learning-rate", type=float, help="The share of its step that each tree takes.")
+@flags.growth("--loss", metavar="NAME", help="For regression: squared, absolute, quantile or poisson.")
+@flags.growth("--quantile", type=float, metavar="SHARE", help="The quantile to predict, such as 0.9.")
+@flags.growth("--subsample", type=float, metavar="SHARE", help="The share of the rows that each tree draws.")
+@flags.growth(
+    "--max-features",
+    type=_number_or_name,
+    metavar="N",
+    help="Features tried at a node: a count, a share or all.",
+)
+@flags.growth("--l2-regularization", "--l2", type=float, help="The penalty on the leaves' squared values.")
+@flags.growth("--early-stopping/--no-early-stopping", help="Stop when the held-out loss does. On by default.")
+@flags.GROWTH
+@flags.general("--cv", type=int, metavar="FOLDS", help="Stop and score by cross-validation.")
+@flags.general("--holdout", type=float, metavar="SHARE", help="Stop and score on this share of the rows.")
+@flags.AS_JSON
+@flags.SOURCE
+def boost(data: str, out: str | None, as_json: bool, **options: Any) -> None:
+    """Boost trees, and print the model's summary."""
+    _check_model_output(out, data, options["validation"])
+    with open_sources(data, options) as sources:
+        table, options = _training_table(sources, options)
+        _report(_saved(id3sql.fit_boosting(table, **options), sources, out), out, {}, as_json)
 
 
 @click.command(cls=Command)

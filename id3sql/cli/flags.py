@@ -85,6 +85,16 @@ def _levels(
     return {name: split(levels) for name, levels in (text.split("=", 1) for text in texts)} or None
 
 
+def _directions(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, int] | None:
+    pairs = (item.rsplit("=", 1) for item in _items(context, parameter, texts) or ())
+    try:
+        return {name: int(direction) for name, direction in pairs} or None
+    except ValueError:
+        raise click.BadParameter(f"{','.join(texts)!r} is not a list like income=-1,debt=1.") from None
+
+
 def _column_name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
     if name and (format_by_ending(name) or name.lower().endswith(".sql")):
         raise click.UsageError(f"--output names the prediction column. To write a file, use -o {name}.")
@@ -103,7 +113,9 @@ WEIGHTS = together(
 )
 TASK = growth("--task", type=click.Choice(CHOICES["task"]), help="What the label is.")
 MAX_BINS = growth("--max-bins", type=int, help="The most thresholds to try on a column.")
-MEMORY_LIMIT = _engine("--memory-limit", metavar="SIZE", help="Memory for a fit without Spark, such as 2GB.")
+MEMORY_LIMIT = _engine(
+    "--memory-limit", metavar="SIZE", help="Memory for a fit in this process, such as 2GB."
+)
 
 COLUMNS = together(
     click.option("--label", "-l", required=True, metavar="COLUMN", help="The column to predict."),
@@ -127,7 +139,16 @@ GROWTH = together(
     columns("--group", metavar="COLUMN", help="Keep rows with the same value together in folds and samples."),
     columns("--time", metavar="COLUMN", help="Score on the latest rows, by this column."),
     TASK,
-    growth("--criterion", type=click.Choice(CHOICES["criterion"]), help="CART's impurity."),
+    general(
+        "--positive", metavar="CLASS", help="The class that pictures, thresholds and --monotone are about."
+    ),
+    columns(
+        "--monotone",
+        multiple=True,
+        callback=_directions,
+        metavar="COLUMN=1|-1,...",
+        help="The prediction never falls (1), or never rises (-1), with these columns.",
+    ),
     growth("--max-depth", type=int, help="The deepest level. The root is 0."),
     growth("--max-leaves", type=int, help="Keep the best tree with at most this many leaves."),
     growth("--min-samples-leaf", type=int, help="The fewest rows in a branch."),
@@ -139,13 +160,17 @@ GROWTH = together(
         metavar="WEIGHTS",
         help="'balanced', or a list like yes=5,no=1.",
     ),
-    growth("--prune", type=click.Choice(CHOICES["prune"]), help="How to prune."),
-    growth("--validation", metavar="DATA", help="A table on which to choose how far to prune."),
+    growth("--validation", metavar="DATA", help="A table on which to choose how far to prune or boost."),
     growth("--random-state", "--seed", type=int, help="The seed of folds and samples."),
-    _engine("--strategy", type=click.Choice(CHOICES["strategy"]), help="What grows the nodes."),
     MEMORY_LIMIT,
     _engine("--task-memory", metavar="SIZE", help="Memory for the rows of one kernel task, such as 256MB."),
     _engine("--progress/--no-progress", help="Show progress. By default long fits do."),
+)
+
+TREE_RULES = together(
+    growth("--criterion", type=click.Choice(CHOICES["criterion"]), help="CART's impurity."),
+    growth("--prune", type=click.Choice(CHOICES["prune"]), help="How to prune."),
+    _engine("--strategy", type=click.Choice(CHOICES["strategy"]), help="What grows the nodes."),
 )
 
 PREDICTION = together(

@@ -34,8 +34,9 @@ def show(model_path: str, format: str | None, out: str | None, as_json: bool) ->
         raise click.UsageError(f"--json goes with the formats text and rules, not {format}.")
     check_output(out, model_path)
     model = id3sql.load(model_path)
-    if model.is_forest and format in ("rules", "svg", "dot"):
-        raise Id3SqlError(f"{model_path} is a forest, which shows as text or html. For {format}, fit a tree.")
+    if model.learner != "tree" and format in ("rules", "svg", "dot"):
+        kind = "a forest" if model.is_forest else "a boosted model"
+        raise Id3SqlError(f"{model_path} is {kind}, which shows as text or html. For {format}, fit a tree.")
     if format == "rules":
         from id3sql.display.rules import rule_records, rules_text
 
@@ -61,7 +62,7 @@ def sql(model_path: str, out: str | None, training: bool | None, **options: Any)
     model, options = id3sql.load(model_path), given(options)
     if not training:
         emit(model.to_sql(**options), out)
-    elif model.is_forest or options.keys() - {"table", "dialect"}:
+    elif model.learner != "tree" or options.keys() - {"table", "dialect"}:
         raise Id3SqlError("--training is for a single tree, and takes only --table and --dialect.")
     else:
         emit("\n\n".join(f"-- To {each.purpose}\n{each.sql};" for each in model.training_sql(**options)), out)

@@ -36,6 +36,12 @@ def prefetch(array: Any, row: Any) -> None:
     """When compiled, start to fetch a row of an array from memory, without waiting for it."""
 
 
+def add_pair(cells: Any, index: Any, first: Any, second: Any) -> None:
+    """Add to `cells[2 * index]` and the int64 after it. When compiled, that is one SIMD addition."""
+    cells[2 * index] += first
+    cells[2 * index + 1] += second
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function under `numba.njit`, cached on disk."""
     import numba.extending
@@ -43,7 +49,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     from id3sql.core.compile_cache import CompileCache
 
     with _lock:
-        _register_prefetch()
+        _register_intrinsics()
         while _unregistered:
             numba.extending.register_jitable(**_SETTINGS)(_unregistered.pop())
         if function not in _compiled:
@@ -62,6 +68,22 @@ def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
 
     Numba's own dispatch, on Databricks' versions, confuses tuples that differ only in their first fields.
     """
+    return _entry_point(function, arguments)(*arguments)
+
+
+class CompiledLoops:
+    """`call_compiled` for an owner whose arguments never change type, which spares checking them."""
+
+    def __init__(self) -> None:
+        self._by_function: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if function not in self._by_function:
+            self._by_function[function] = _entry_point(function, arguments)
+        return self._by_function[function](*arguments)
+
+
+def _entry_point(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
     import numba
 
     fields = (field for each in arguments for field in (each if isinstance(each, tuple) else [each]))
@@ -69,7 +91,7 @@ def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     if key not in _entry_points:
         loop: Any = compiled(function)
         _entry_points[key] = loop.compile(tuple(map(numba.typeof, arguments)))
-    return _entry_points[key](*arguments)
+    return _entry_points[key]
 
 
 def _type_key(value: Any) -> Any:
@@ -83,9 +105,9 @@ def numba_is_loaded() -> bool:
 
 
 @functools.cache
-def _register_prefetch() -> None:
+def _register_intrinsics() -> None:
     from llvmlite import ir
-    from numba import void
+    from numba import int64, uint64, void
     from numba.core import cgutils
     from numba.extending import intrinsic, overload
 
@@ -99,6 +121,24 @@ def _register_prefetch() -> None:
     fetch: Any = intrinsic(lambda _, address: (void(address), emit))
     overload(prefetch, jit_options=_SETTINGS, strict=False)(
         lambda array, row: lambda array, row: fetch(np.int64(array.ctypes.data) + row * array.strides[0])
+    )
+
+    def emit_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cells, index, *numbers = arguments
+        kind = ir.VectorType(ir.IntType(64), 2)
+        pair = kind(ir.Undefined)
+        for lane, number in enumerate(numbers):
+            pair = builder.insert_element(pair, number, ir.IntType(32)(lane))
+        data = context.make_array(signature.args[0])(context, builder, cells).data
+        cell = builder.gep(builder.bitcast(data, kind.as_pointer()), [index])
+        builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+        return context.get_dummy_value()
+
+    add: Any = intrinsic(lambda _, cells, index, first, second: (void(cells, uint64, int64, int64), emit_add))
+    overload(add_pair, jit_options=_SETTINGS, strict=False)(
+        lambda cells, index, first, second: (
+            lambda cells, index, first, second: add(cells, index, first, second)
+        )
     )
 
 

@@ -1,14 +1,17 @@
-"""Importances as bars, and a forest's out-of-bag curve. Both take their text's colour from the page."""
+"""Importances as bars, and an ensemble's scores by its size. All take their text's colour from the page."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from id3sql.core.model.fitted import FittedForest, FittedModel
+import numpy as np
+
+from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel
 from id3sql.display.document import Lines
 from id3sql.display.evaluation import score_words
-from id3sql.display.summary import measure, ranked, scoring_words
-from id3sql.display.wording import counted, decimals, markup, percent, shortened
+from id3sql.display.plots import GREEN, ORANGE, Axis, Line, Plot, Plots
+from id3sql.display.summary import loss_words, measure, ranked, scoring_words
+from id3sql.display.wording import amount, count, counted, decimals, markup, percent, shortened
 
 _LONGEST_BAR = 240
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 560, 230, 70, 540, 14, 186
@@ -54,6 +57,18 @@ def curve_svg(model: FittedForest) -> str:
         f'aria-label="{caption}" style="max-width:100%" font-size="12" fill="currentColor" '
         f'text-anchor="middle">{"".join(parts)}</svg>'
     )
+
+
+def learning_curve_html(model: FittedBoosting) -> str:
+    training, held_out = model.figures.training_losses, model.figures.held_out_losses
+    lines = [Line(range(len(training)), training, "training")]
+    if held_out:
+        lines.append(Line(range(len(held_out)), held_out, "held out", ORANGE))
+    if held_out and model.options.early_stopping:
+        best = 1 + int(np.argmin(held_out[1:]))
+        lines.append(Line([best], [held_out[best]], "best", GREEN, has_dots=True))
+    x, y = Axis("round", max(len(training) - 1, 5), count), Axis("loss", max(*training, *held_out), amount)
+    return Plots([Plot(f"The {loss_words(model)} after each round", x, y, lines)]).html()
 
 
 def _bars(

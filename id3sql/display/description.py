@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
+from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, FittedTree
 from id3sql.display.rules import rule_records
 from id3sql.display.summary import ranked
 from id3sql.io.writing import json_ready
@@ -15,6 +15,7 @@ def describe(model: FittedModel) -> dict[str, Any]:
         "kind": model.learner,
         "label": model.label.name,
         "classes": list(model.classes),
+        "positive": model.positive,
         "features": [feature.name for feature in model.features],
         "options": model.options.to_save(model.learner),
         **{name: value for name, value in vars(model.summary).items() if name not in ("notes", "seconds")},
@@ -33,4 +34,6 @@ def describe(model: FittedModel) -> dict[str, Any]:
             permutation_importances=dict(ranked(model, figures.permutation)) if figures.permutation else None,
             search_results=[dict(zip(model.search_columns, each, strict=True)) for each in figures.search],
         )
+    elif isinstance(model, FittedBoosting):
+        described.update(n_rounds=model.n_rounds, **vars(model.figures))
     return json_ready(described)  # type: ignore[return-value]

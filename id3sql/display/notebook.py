@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
-from id3sql.display.charts import curve_svg, importances_html
+from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, FittedTree
+from id3sql.display.charts import curve_svg, importances_html, learning_curve_html
 from id3sql.display.document import Heading, Lines, as_html, fragment
 from id3sql.display.summary import summary_elements, title
 from id3sql.display.svg import picture_top, top_svg
@@ -22,4 +22,6 @@ def notebook_html(model: FittedModel) -> str:
     parts.append(as_html(summary_elements(model)))
     if isinstance(model, FittedForest):
         parts += [importances_html(model, _MAX_BARS), curve_svg(model)]
+    elif isinstance(model, FittedBoosting):
+        parts += [importances_html(model, _MAX_BARS), learning_curve_html(model)]
     return fragment("\n".join(parts))

@@ -36,6 +36,8 @@ def queries_elements(model: FittedModel, queries: Sequence[Query]) -> list[Eleme
 def _why_none(model: FittedModel) -> str:
     if getattr(model, "in_forest", False):
         return "The trees of a forest share their statements; the forest lists them."
+    if model.learner == "boosting":
+        return "Boosting runs no SQL: the kernel sums its gradients. to_sql gives the model as a query."
     return "This fit ran no SQL: the kernel made every split. strategy='sql' makes them all by SQL."
 
 

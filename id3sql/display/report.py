@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
-from id3sql.display.charts import curve_svg, importances_html
+from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, FittedTree
+from id3sql.display.charts import curve_svg, importances_html, learning_curve_html
 from id3sql.display.document import Lines, TextTable, as_html, asset
 from id3sql.display.evaluation import evaluation_elements
 from id3sql.display.folding import FoldedTree
 from id3sql.display.queries import queries_elements
-from id3sql.display.rules import rules_element
+from id3sql.display.rules import ranked_leaves, rules_element
 from id3sql.display.summary import summary_elements, title
 from id3sql.display.svg import top_svg
 from id3sql.display.text import SEE_ALL, node_line, other_branches_line
@@ -27,6 +25,8 @@ def report_html(model: FittedModel) -> str:
     sections = {"Summary": as_html(summary_elements(model)), "Left-out columns": _left_out(model)}
     if isinstance(model, FittedForest):
         sections |= {"Out-of-bag curve": curve_svg(model), "First tree": _tree(model.trees[0])}
+    elif isinstance(model, FittedBoosting):
+        sections["Learning curve"] = learning_curve_html(model)
     elif isinstance(model, FittedTree):
         sections["Tree"] = _tree(model)
     sections["Importances"] = importances_html(model, _MAX_BARS)
@@ -96,13 +96,12 @@ def _outline(top: FoldedTree) -> str:
 
 
 def _rules(model: FittedTree) -> str:
-    leaves = np.flatnonzero(model.nodes.n_children == 0)
-    largest = leaves[np.argsort(-model.nodes.rows[leaves], kind="stable")[:_MAX_RULES]]
-    which = "Largest first"
-    if len(largest) < len(leaves):
-        which = f"The {len(largest)} largest of {len(leaves):,} rules (model.rules() has all)"
+    leaves, order = ranked_leaves(model)
+    shown, which = leaves[:_MAX_RULES], order[0].upper() + order[1:]
+    if len(shown) < len(leaves):
+        which = f"{len(shown)} of {len(leaves):,} rules (model.rules() has all), {order}"
     caption = Lines(f"{which}, counted on the training rows. model.rules(data) counts them on other rows.")
-    first, rest = as_html([caption, rules_element(model, largest[:_FIRST_RULES])]), largest[_FIRST_RULES:]
+    first, rest = as_html([caption, rules_element(model, shown[:_FIRST_RULES])]), shown[_FIRST_RULES:]
     if len(rest) == 0:
         return first
     return f"{first}<details><summary>{len(rest)} more</summary>{rules_element(model, rest).html()}</details>"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from id3sql.core.model.fitted import FittedForest, FittedModel, FittedTree
+from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, FittedTree
 from id3sql.display.baseline import baseline_warning
 from id3sql.display.document import Element, Lines, TextTable, facts
 from id3sql.display.evaluation import scope_words, score_words
@@ -23,6 +23,13 @@ _SCORINGS = {
     "mae": "MAE",
     "r2": "R²",
 }
+_LOSSES = {
+    "log_loss": "log loss",
+    "squared_error": "squared error",
+    "absolute_error": "absolute error",
+    "quantile": "pinball loss at the {quantile:g} quantile",
+    "poisson": "Poisson deviance",
+}
 _LIMITS = ("max_depth", "max_leaves", "min_samples_leaf", "min_gain")
 _MAX_IMPORTANCES = 5
 _MAX_LEFT_OUT = 10
@@ -30,15 +37,19 @@ _MAX_LEFT_OUT = 10
 
 def title(model: FittedModel) -> str:
     kind = "tree" if model.classes else "regression tree"
+    if isinstance(model, FittedBoosting):
+        return f"Gradient boosting of {counted(len(model.nodes_by_tree), 'tree')} for {model.label.name}"
     if model.is_forest:
         return f"Random forest of {counted(len(model.nodes_by_tree), kind)} for {model.label.name}"
     return f"{_ALGORITHMS[model.options.algorithm]} {kind} for {model.label.name}"
 
 
 def summary_elements(model: FittedModel) -> list[Element]:
-    pairs = [("Algorithm", _algorithm(model)), *_rows(model)]
+    pairs = [("Algorithm", _algorithm(model)), *_rows(model), *_constraints(model)]
     if isinstance(model, FittedForest):
         pairs += [*_forest_shape(model), *_growth(model), *_out_of_bag(model)]
+    elif isinstance(model, FittedBoosting):
+        pairs += [("Rounds", _rounds(model)), _mean_size(model), *_held_out_facts(model)]
     elif isinstance(model, FittedTree):
         pairs += [*_tree_shape(model), *_growth(model), *_scores(model)]
     important = [f"{name} {percent(share)}" for name, share in ranked(model, model.importances) if share > 0]
@@ -69,7 +80,44 @@ def _algorithm(model: FittedModel) -> str:
     options = model.options
     criterion = {"id3": "information gain", "c45": "gain ratio"}.get(options.algorithm, options.criterion)
     limits = [f", {name}={getattr(options, name)}" for name in _LIMITS if getattr(options, name) is not None]
+    if isinstance(model, FittedBoosting):
+        return f"Boosting ({loss_words(model)}), learning_rate={options.learning_rate:g}" + "".join(limits)
     return f"{_ALGORITHMS[options.algorithm]} ({criterion})" + "".join(limits)
+
+
+def loss_words(model: FittedBoosting) -> str:
+    """What its learning curves measure."""
+    return _LOSSES[str(model.options.loss)].format(quantile=model.options.quantile)
+
+
+def _rounds(model: FittedBoosting) -> str:
+    figures, words = model.figures, count(model.n_rounds)
+    if not figures.held_out_losses or not model.options.early_stopping:
+        return words
+    best, n_tried = 1 + int(np.argmin(figures.held_out_losses[1:])), len(figures.held_out_losses) - 1
+    if best == n_tried:
+        words += "; the held-out loss was still falling" + (
+            "" if n_tried == model.options.n_estimators else ", but barely"
+        )
+    else:
+        words += f"; the held-out loss was least after {best:,} of {n_tried:,}"
+    return words + (", and then all rows were boosted" if figures.is_refitted else "")
+
+
+def _constraints(model: FittedModel) -> Facts:
+    if not model.options.monotone:
+        return []
+    subject = f"the probability of {class_names([model.positive])[0]}" if model.classes else model.label.name
+    moves = [
+        f"never {'falls' if way > 0 else 'rises'} with {name}"
+        for name, way in sorted(model.options.monotone.items())
+    ]
+    return [("Monotone", f"{subject} {some_of(moves, _MAX_LEFT_OUT)}")]
+
+
+def _mean_size(model: FittedModel) -> tuple[str, str]:
+    n_leaves = round(np.mean([tree.n_leaves for tree in model.nodes_by_tree]))
+    return "Size", f"{counted(n_leaves, 'leaf', 'leaves')} a tree, on average"
 
 
 def _rows(model: FittedModel) -> Facts:
@@ -105,11 +153,11 @@ def _tree_shape(model: FittedTree) -> Facts:
 
 
 def _forest_shape(model: FittedForest) -> Facts:
-    options, leaves = model.options, [tree.n_leaves for tree in model.nodes_by_tree]
+    options, n_trees = model.options, len(model.nodes_by_tree)
     sampling = f"max_features={options.max_features}, subspace={options.subspace}"
     return [
-        ("Forest", f"n_estimators={len(leaves)}, {sampling}, random_state={options.random_state}"),
-        ("Size", f"{counted(round(sum(leaves) / len(leaves)), 'leaf', 'leaves')} a tree, on average"),
+        ("Forest", f"n_estimators={n_trees}, {sampling}, random_state={options.random_state}"),
+        _mean_size(model),
     ]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.bins import Feature
+from id3sql.core.model.ensemble import Ensemble
 from id3sql.core.model.metrics import MetricAccumulator
 from id3sql.core.model.nodes import LEAF, Nodes, join_nodes, smoothed_rates
 from id3sql.core.model.outputs import Cutoff, decide
@@ -52,19 +53,32 @@ class Predictor:
         features: Sequence[Feature],
         trees: Sequence[Nodes],
         class_weights: np.ndarray,
+        ensemble: Ensemble | None = None,
         on_codes: bool = False,
     ) -> None:
+        """By default the trees are averaged."""
+        self.ensemble = ensemble or Ensemble.mean_of(len(trees), len(class_weights))
         # Routing needs only each node's rows, and a copy of all the class counts would be large.
         nodes, roots = join_nodes([replace(tree, stats=tree.rows[:, None]) for tree in trees])
         self.router = Router(features, nodes) if on_codes else Router.for_new_rows(features, nodes)
         self.roots: list[int] = roots.tolist()
         self.class_weights, self.n_outputs = class_weights, len(class_weights) or 1
-        is_large = len(trees) > 1 and self.n_outputs > 1 and len(nodes) * self.n_outputs > _MAX_PLAIN_VALUES
-        self._values_by_root = {
-            root: _LeafCounts(tree) if is_large else np.ascontiguousarray(tree.values)
-            for root, tree in zip(self.roots, trees, strict=True)
-        }
-        self.is_single_tree = len(trees) == 1
+        width = 1 if trees[0].regression else self.n_outputs
+        self._leaf_counts, self._values = {}, np.empty((0, width))
+        has_counts = len(trees) > 1 and width > 1 and all(tree.stored_values is None for tree in trees)
+        if has_counts and len(nodes) * width > _MAX_PLAIN_VALUES:
+            self._leaf_counts = {
+                root: _LeafCounts(tree) for root, tree in zip(self.roots, trees, strict=True)
+            }
+        else:
+            self._values = np.concatenate([tree.values for tree in trees])
+        self._first_columns = np.array(
+            [self.ensemble.first_column(tree, width) for tree in range(len(trees))]
+        )
+        # Whether a node's values are the model's own probabilities or prediction.
+        self.is_single_tree = (
+            len(trees) == 1 and self.ensemble.link == "identity" and not self.ensemble.base.any()
+        )
         self._by_cutoff: dict[Cutoff | None, np.ndarray] = {}
 
     def slices(self, n_rows: int) -> Iterator[slice]:
@@ -76,40 +90,49 @@ class Predictor:
         self, codes: np.ndarray, cutoff: Cutoff | None = None, with_scores: bool = True
     ) -> Iterator[Predictions]:
         """The prediction loop, behind `predict`, `evaluate` and the UDF alike."""
-        is_tree = len(self.roots) == 1
         for rows in self.slices(len(codes)):
             part = codes[rows]
             unseen = np.full(len(part), -1, np.int32)
-            if is_tree:
-                stops, values = self.router.walk(part, unseen=unseen), self._values_by_root[0]
+            if self.is_single_tree:
+                stops, values = self.router.walk(part, unseen=unseen), self._values
                 scores = values.take(stops if with_scores else stops[:0], axis=0)
                 predicted = self._node_predictions(cutoff).take(stops)
             else:
-                stops, scores = np.empty(0, np.int32), self._forest_scores(part, unseen)
+                stops, scores = np.empty(0, np.int32), self._ensemble_scores(part, unseen)
                 predicted = decide(scores, self.class_weights, cutoff)
             yield Predictions(predicted, scores if with_scores else scores[:0].copy(), stops, unseen)
 
     def _node_predictions(self, cutoff: Cutoff | None) -> np.ndarray:
         if cutoff not in self._by_cutoff:
-            self._by_cutoff[cutoff] = decide(np.asarray(self._values_by_root[0]), self.class_weights, cutoff)
+            self._by_cutoff[cutoff] = decide(self._values, self.class_weights, cutoff)
         return self._by_cutoff[cutoff]
 
-    def _forest_scores(self, codes: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(codes), self.n_outputs))
-        for root in self.roots:
-            total += self.tree_values(codes, root)
-        # Nearly every row is unseen at some node of a forest, so only what the whole table lacked counts.
+    def _ensemble_scores(self, codes: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+        total = np.tile(self.ensemble.base * self.ensemble.divisor, (len(codes), 1))
+        self.add_values(codes, total)
+        # Nearly every row is unseen at some node of an ensemble, so only what the table lacked counts.
         for column, feature in reversed(list(enumerate(self.router.features))):
             if feature.categorical:
                 unseen[codes[:, column] == feature.n_codes] = column
             if not feature.has_missing:
                 unseen[codes[:, column] == 0] = column
-        return total / len(self.roots)
+        return self.ensemble.scores(total / self.ensemble.divisor)
+
+    def add_values(self, codes: np.ndarray, totals: np.ndarray) -> None:
+        """Add each tree's values, in turn, to the rows' raw scores."""
+        if not self._leaf_counts and self.router.sums_quickly(len(codes) * len(self.roots)):
+            self.router.add_values(codes, np.array(self.roots), self._values, self._first_columns, totals)
+            return
+        for root, column in zip(self.roots, self._first_columns, strict=True):
+            totals[:, column : column + self._values.shape[1]] += self.tree_values(codes, root)
 
     def tree_values(self, codes: np.ndarray, root: int) -> np.ndarray:
         stops = self.router.walk(codes, root, n_trees=len(self.roots))
-        stops -= root
-        return self._values_by_root[root].take(stops, 0)
+        return (
+            self._leaf_counts[root].take(stops - root, 0)
+            if self._leaf_counts
+            else self._values.take(stops, 0)
+        )
 
     def unseen_counts(self, unseen: np.ndarray) -> dict[str, int]:
         counts = np.bincount(unseen[unseen >= 0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,11 +13,13 @@ from id3sql.core.compiling import compiled, numba_is_loaded
 from id3sql.core.data.bins import Feature, encode_columns, infinite_threshold
 from id3sql.core.data.columns import Cells
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, ranges, splits_by_feature, starts
+from id3sql.kernel.leaf_values import ROWS_AT_ONCE, add_leaf_values
 
 # A decision is twice the branch to take, plus 1 if the value is unseen at the node; or _STOP.
 _STOP = -1
 _COLUMN, _FIRST_CHILD, _OFFSET, _IF_MISSING = range(4)
 _DENSE_UP_TO_CODES = 64  # A decision then fits in a byte.
+_DENSE_UP_TO_BYTES = 2**24  # For all the splits of a feature into two sets.
 _CHUNK = 256
 _COMPILE_FROM_ROWS = 60_000
 
@@ -56,7 +59,10 @@ class Router:
             self.steps[splits, _IF_MISSING] = self.otherwise[splits]
             self.steps[splits[owner[codes == 0]], _IF_MISSING] = decisions[codes == 0]
             width = feature.n_codes + 1
-            if width <= _DENSE_UP_TO_CODES:
+            is_small = (
+                not feature.splits_by_value(nodes.multiway) and width * len(splits) <= _DENSE_UP_TO_BYTES
+            )
+            if width <= _DENSE_UP_TO_CODES or is_small:
                 table = np.repeat(self.otherwise[splits], width)
                 table[owner * width + codes] = decisions
                 self.steps[splits, _OFFSET] = sum(map(len, tables)) + np.arange(len(splits)) * width
@@ -66,6 +72,7 @@ class Router:
                 keys.append(splits[owner].astype(np.int64) << 32 | codes)
                 key_decisions.append(decisions)
         self.decisions = np.concatenate(tables)
+        self._may_stop_at_split = any(each.splits_by_value(nodes.multiway) for each in features)
         order = np.argsort(np.concatenate(keys))
         self.keys, self.key_decisions = np.concatenate(keys)[order], np.concatenate(key_decisions)[order]
 
@@ -109,6 +116,49 @@ class Router:
         else:
             compiled(_route)(*arrays)
         return stops
+
+    def branches(self, splits: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """For splits on one column into two branches: by split and code, whether it takes the second."""
+        offsets = self.steps[splits, _OFFSET]
+        if offsets[0] >= 0:
+            decisions = self.decisions[offsets[:, None] + codes]
+        else:
+            keys = splits[:, None].astype(np.int64) << 32 | codes
+            found = np.searchsorted(self.keys, keys)
+            decisions = np.where(
+                self.keys[found] == keys, self.key_decisions[found], self.otherwise[splits, None]
+            )
+        return np.where(codes == 0, self.steps[splits, _IF_MISSING, None], decisions) > 1
+
+    def sums_quickly(self, n_walks: int) -> bool:
+        """Whether `add_values` can serve, and repays compiling."""
+        has_only_tables = len(self.keys) == 1 and not self._may_stop_at_split
+        return (
+            has_only_tables and bool(self.features) and (n_walks >= _COMPILE_FROM_ROWS or numba_is_loaded())
+        )
+
+    def add_values(
+        self,
+        codes: np.ndarray,
+        roots: np.ndarray,
+        values: np.ndarray,
+        columns: np.ndarray,
+        totals: np.ndarray,
+    ) -> None:
+        """For each tree, add the `values` of each row's leaf to its `totals`, from the tree's column on."""
+        steps, branches = self._looping_steps
+        scratch = np.empty((2, ROWS_AT_ONCE), np.uint32)
+        compiled(add_leaf_values)(codes, steps, branches, roots, values, columns, totals, scratch)
+
+    @functools.cached_property
+    def _looping_steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Unsigned, with branches for decisions, and with each leaf leading to itself."""
+        steps, leaves = self.steps.copy(), np.flatnonzero(self.columns == LEAF)
+        steps[:, _IF_MISSING] >>= 1
+        steps[leaves] = 0, 0, len(self.decisions), 0
+        steps[leaves, _FIRST_CHILD] = leaves
+        branches = np.concatenate([self.decisions >> 1, np.zeros(self.n_codes, np.int8)])
+        return steps.view(np.uint32).reshape(-1), branches.view(np.uint8)
 
 
 def _category_decisions(nodes: Nodes, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,24 +6,30 @@ import json
 import logging
 import re
 from contextlib import suppress
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import numpy as np
-
+from id3sql.api.boosting import fit_boosting
 from id3sql.api.fit import fit
 from id3sql.api.fit_forest import fit_forest
-from id3sql.core.errors import Id3SqlError, listing, suggestion
+from id3sql.core.errors import Id3SqlError, listing
 from id3sql.core.model.outputs import plan_outputs
 
 try:
     from pyspark.ml import Estimator, Model
-    from pyspark.ml.param import Param, Params
-    from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
     from pyspark.sql import functions as F
     from pyspark.sql.types import BooleanType, NumericType
 
     from id3sql.ml.class_indices import ClassIndices
-    from id3sql.ml.persistence import StageReader, StageWriter
+    from id3sql.ml.params import (
+        BoostedRegressionParams,
+        BoostingParams,
+        ClassParams,
+        ForestParams,
+        OptionParam,
+        SharedParams,
+        TreeClassParams,
+        TreeParams,
+    )
 except ImportError as error:
     raise ImportError("id3sql.ml needs PySpark: pip install 'id3sql[spark]'") from error
 
@@ -32,107 +38,9 @@ _log = logging.getLogger("id3sql")
 _TUNER_COLUMN = re.compile(r"\w+_[0-9a-f]{12}_rand")
 
 
-class _Option(Param):
-    """A param that stands for an option of the fit. Unset, it leaves the option its own default."""
-
-    def __init__(self, name: str, option: str) -> None:
-        super().__init__(Params._dummy(), name, f"id3sql's option {option}", _plain)
-        self.option = option
-
-
-def _plain(value: Any) -> Any:
-    """A value in Python's own types, so that it can be saved. The fit checks it."""
-    if isinstance(value, dict):
-        return {_plain(key): _plain(each) for key, each in value.items()}
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return list(value) if isinstance(value, tuple | set) else value
-
-
-def _column_param(name: str, doc: str) -> Param:
-    return Param(Params._dummy(), name, doc)
-
-
-class _TreeParams(Params, MLReadable, MLWritable):
-    _task: ClassVar[str] = "regression"
-    _default_columns: ClassVar[dict[str, str]] = {"labelCol": "label", "predictionCol": "prediction"}
-
-    labelCol = _column_param("labelCol", "the column to predict")
-    predictionCol = _column_param("predictionCol", "the prediction, as a double")
-    featureCols = _Option("featureCols", "features")
-    excludeCols = _Option("excludeCols", "exclude")
-    categoricalCols = _Option("categoricalCols", "categorical")
-    orderedCols = _Option("orderedCols", "ordered")
-    weightCol = _Option("weightCol", "weight")
-    frequencyCol = _Option("frequencyCol", "frequency")
-    groupCol = _Option("groupCol", "group")
-    timeCol = _Option("timeCol", "time")
-    maxDepth = _Option("maxDepth", "max_depth")
-    maxLeaves = _Option("maxLeaves", "max_leaves")
-    minSamplesLeaf = _Option("minSamplesLeaf", "min_samples_leaf")
-    minGain = _Option("minGain", "min_gain")
-    maxBins = _Option("maxBins", "max_bins")
-    prune = _Option("prune", "prune")
-    strategy = _Option("strategy", "strategy")
-    seed = _Option("seed", "random_state")
-
-    def __init__(self, **params: Any) -> None:
-        super().__init__()
-        self._setDefault(**self._default_columns)
-        self.setParams(**params)
-
-    def setParams(self, **params: Any) -> Self:
-        known = [param.name for param in self.params]
-        for name in params.keys() - known:
-            raise Id3SqlError(f"{type(self).__name__} has no param {name!r}. {suggestion(name, known)}")
-        return self._set(**params)
-
-    def __getattr__(self, attribute: str) -> Any:
-        """Each param's getter and setter, such as `getMaxDepth` and `setMaxDepth`."""
-        verb, name = attribute[:3], attribute[3:4].lower() + attribute[4:]
-        if verb not in ("get", "set") or not isinstance(getattr(type(self), name, None), Param):
-            raise AttributeError(f"{type(self).__name__} has no attribute {attribute!r}")
-        if verb == "get":
-            return lambda: self.getOrDefault(name) if self.isDefined(name) else None
-        return lambda value: self._set(**{name: value})
-
-    def write(self) -> MLWriter:
-        return StageWriter(self, getattr(self, "model", None))
-
-    @classmethod
-    def read(cls) -> MLReader:
-        return StageReader(cls)
-
-
-class _ClassParams(_TreeParams):
-    _task = "classification"
-    _default_columns = {
-        **_TreeParams._default_columns,
-        "probabilityCol": "probability",
-        "rawPredictionCol": "rawPrediction",
-        "predictedLabelCol": "predictedLabel",
-        "indexedLabelCol": "indexedLabel",
-    }
-
-    probabilityCol = _column_param("probabilityCol", "a vector of probabilities, by class index")
-    rawPredictionCol = _column_param("rawPredictionCol", "the same vector, for the binary evaluator")
-    predictedLabelCol = _column_param("predictedLabelCol", "the predicted class, in the label's own type")
-    indexedLabelCol = _column_param("indexedLabelCol", "the label's class index, for the evaluators")
-    algorithm = _Option("algorithm", "algorithm")
-    criterion = _Option("criterion", "criterion")
-    classWeight = _Option("classWeight", "class_weight")
-
-
-class _ForestParams(_TreeParams):
-    numTrees = _Option("numTrees", "n_estimators")
-    maxFeatures = _Option("maxFeatures", "max_features")
-    subspace = _Option("subspace", "subspace")
-    oob = _Option("oob", "oob")
-
-
-class _Model(_TreeParams, Model):
+class _Model(SharedParams, Model):
     def __init__(self, model: Any = None, **params: Any) -> None:
-        """`model` is a fitted id3sql tree or forest."""
+        """`model` is a fitted id3sql model."""
         super().__init__(**params)
         self.model = model
         if model is not None:
@@ -144,7 +52,7 @@ class _Model(_TreeParams, Model):
         return self.model.predict(dataset, output=self.getPredictionCol())
 
 
-class _ClassModel(_ClassParams, _Model):
+class _ClassModel(ClassParams, _Model):
     def _transform(self, dataset: Any) -> Any:
         options: dict[str, Any] = {"output": f"{self.uid}_class", "probabilities": True}
         outputs, indices = plan_outputs(self.model, **options), ClassIndices(self.model)
@@ -186,29 +94,38 @@ def _column(name: str) -> Any:
     return F.col("`" + name.replace("`", "``") + "`")
 
 
-class DecisionTreeClassificationModel(_ClassModel):
+class DecisionTreeClassificationModel(_ClassModel, TreeClassParams):
     """A fitted `DecisionTreeClassifier`. The id3sql tree is `model`."""
 
 
-class DecisionTreeRegressionModel(_Model):
+class DecisionTreeRegressionModel(_Model, TreeParams):
     """A fitted `DecisionTreeRegressor`. The id3sql tree is `model`."""
 
 
-class RandomForestClassificationModel(_ClassModel, _ForestParams):
+class RandomForestClassificationModel(_ClassModel, TreeClassParams, ForestParams):
     """A fitted `RandomForestClassifier`. The id3sql forest is `model`."""
 
 
-class RandomForestRegressionModel(_Model, _ForestParams):
+class RandomForestRegressionModel(_Model, ForestParams):
     """A fitted `RandomForestRegressor`. The id3sql forest is `model`."""
 
 
-class _Estimator(_TreeParams, Estimator):
+class GBTClassificationModel(_ClassModel, BoostingParams):
+    """A fitted `GBTClassifier`. The id3sql model is `model`."""
+
+
+class GBTRegressionModel(_Model, BoostedRegressionParams):
+    """A fitted `GBTRegressor`. The id3sql model is `model`."""
+
+
+class _Estimator(SharedParams, Estimator):
     _model_class: ClassVar[type[_Model]]
 
     def _fit(self, dataset: Any) -> _Model:
         given = self.extractParamMap().items()
-        options = {param.option: value for param, value in given if isinstance(param, _Option)}
-        grow = fit_forest if isinstance(self, _ForestParams) else fit
+        options = {param.option: value for param, value in given if isinstance(param, OptionParam)}
+        grow: Any = fit_boosting if isinstance(self, BoostingParams) else fit
+        grow = fit_forest if isinstance(self, ForestParams) else grow
         table = dataset.drop(*filter(_TUNER_COLUMN.fullmatch, dataset.columns))
         if isinstance(options.get("class_weight"), dict) and self.getLabelCol() in table.columns:
             label_type = table.schema[self.getLabelCol()].dataType
@@ -226,25 +143,37 @@ def _as_class(key: Any, label_type: Any) -> Any:
     return key
 
 
-class DecisionTreeClassifier(_ClassParams, _Estimator):
+class DecisionTreeClassifier(TreeClassParams, _Estimator):
     """`id3sql.fit` for classes: ID3 unless `algorithm` says otherwise."""
 
     _model_class = DecisionTreeClassificationModel
 
 
-class DecisionTreeRegressor(_Estimator):
+class DecisionTreeRegressor(TreeParams, _Estimator):
     """`id3sql.fit` with `task="regression"`."""
 
     _model_class = DecisionTreeRegressionModel
 
 
-class RandomForestClassifier(_ClassParams, _ForestParams, _Estimator):
+class RandomForestClassifier(TreeClassParams, ForestParams, _Estimator):
     """`id3sql.fit_forest` for classes."""
 
     _model_class = RandomForestClassificationModel
 
 
-class RandomForestRegressor(_ForestParams, _Estimator):
+class RandomForestRegressor(ForestParams, _Estimator):
     """`id3sql.fit_forest` with `task="regression"`."""
 
     _model_class = RandomForestRegressionModel
+
+
+class GBTClassifier(ClassParams, BoostingParams, _Estimator):
+    """`id3sql.fit_boosting` for two or more classes."""
+
+    _model_class = GBTClassificationModel
+
+
+class GBTRegressor(BoostedRegressionParams, _Estimator):
+    """`id3sql.fit_boosting` with `task="regression"`."""
+
+    _model_class = GBTRegressionModel

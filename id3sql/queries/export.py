@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import cast
 
@@ -42,7 +43,9 @@ def prediction_query(
 ) -> str:
     names = _output_names(target, [each.name for each in model.features], outputs.names)
     labels = [literals.literal(target, label) for label in model.classes]
-    expressions = output_expressions(model, outputs, target, columns, labels, comments=not model.is_forest)
+    expressions = output_expressions(
+        model, outputs, target, columns, labels, comments=model.learner == "tree"
+    )
     if labels:
         expressions[0] = literals.cast_number(target, expressions[0], model.label_type)
     sql = expressions[0] if expression and len(names) == 1 else _select_items(target, expressions, names)
@@ -79,22 +82,29 @@ def output_expressions(
     _refuse_if_too_large(model, outputs)
     writers = [CaseWriter(model.features, tree, columns, comments) for tree in model.nodes_by_tree]
     values = [tree.values for tree in model.nodes_by_tree]
-    known_scores: dict[int, str] = {}
+    ensemble, width = model.ensemble, values[0].shape[1]
+
+    @functools.cache
+    def raw_score(column: int) -> str:
+        terms = [literals.number(dialect, ensemble.base[column])] if model.learner == "boosting" else []
+        for tree, (writer, own) in enumerate(zip(writers, values, strict=True)):
+            if 0 <= (index := column - ensemble.first_column(tree, width)) < width:
+                terms.append(writer.case(_numbers(dialect, own[:, index])))
+        total = terms[0] if len(terms) == 1 else "(\n" + _indented(long_sum(terms, "\n")) + "\n)"
+        return total if ensemble.divisor == 1 else f"{total} / {ensemble.divisor}"
 
     def score(label: int) -> str:
-        """The class's probability, or the value, averaged over the trees."""
-        if label not in known_scores:
-            cases = [
-                writer.case(_numbers(dialect, each[:, label]))
-                for writer, each in zip(writers, values, strict=True)
-            ]
-            total = _indented(long_sum(cases, "\n"))
-            known_scores[label] = cases[0] if len(cases) == 1 else f"(\n{total}\n) / {len(cases)}"
-        return known_scores[label]
+        """The class's probability, or the value."""
+        if ensemble.link == "identity":
+            return raw_score(label)
+        if ensemble.link == "logistic":
+            return f"1 / (1 + {_exp(dialect, ('-' if label else '') + raw_score(0))})"
+        powers = [_exp(dialect, raw_score(column)) for column in range(len(ensemble.base))]
+        return powers[0] if ensemble.link == "exp" else f"{powers[label]} / ({long_sum(powers)})"
 
     if not labels:
         prediction = score(0)
-    elif len(writers) == 1 or len(labels) == 1:
+    elif (len(writers) == 1 and ensemble.link == "identity") or len(labels) == 1:
         prediction = writers[0].case(
             [labels[each] for each in decide(values[0], model.class_weights, outputs.cutoff)]
         )
@@ -104,8 +114,10 @@ def output_expressions(
         test = f"{score(positive)} >= {least} - {double(CLASS_TIE)}"
         prediction = f"CASE WHEN {test} THEN {labels[positive]} ELSE {labels[1 - positive]} END"
     else:
+        # Softmax's classes share one divisor, so its raw scores decide.
+        is_raw = ensemble.link == "softmax"
         prediction = _vote(
-            dialect, labels, [score(label) for label in range(len(labels))], model.class_weights
+            dialect, labels, list(map(raw_score, range(len(labels)))), model.class_weights, is_raw
         )
     expressions = [prediction, *map(score, range(len(outputs.probabilities)))]
     if outputs.explanation:
@@ -141,8 +153,13 @@ def _refuse_if_too_large(model: FittedModel, outputs: Outputs) -> None:
     """Counted from the trees' sizes, before any text is written."""
     trees, n_classes = model.nodes_by_tree, len(model.classes)
     n_branches = sum(len(tree) - 1 + int(tree.code_count.sum()) // _VALUES_PER_BRANCH for tree in trees)
-    n_for_prediction = n_classes if len(trees) > 1 and n_classes > 2 else 1
-    n_copies = n_for_prediction + len(outputs.probabilities) + len(outputs.explanation)
+    n_for_prediction = n_classes if model.is_forest and len(trees) > 1 and n_classes > 2 else 1
+    n_copies = (
+        n_for_prediction
+        + len(outputs.probabilities)
+        + (model.ensemble.link == "softmax") * bool(outputs.probabilities)
+    )
+    n_copies += len(outputs.explanation)
     if n_branches * n_copies <= MAX_SQL_BRANCHES:
         return
     if n_branches * n_for_prediction <= MAX_SQL_BRANCHES:
@@ -164,10 +181,18 @@ def _even_odds(class_weights: np.ndarray) -> Cutoff:
     return Cutoff(0, second / (first + second))
 
 
-def _vote(dialect: Dialect, labels: Sequence[str], scores: list[str], class_weights: np.ndarray) -> str:
+def _exp(dialect: Dialect, power: str) -> str:
+    """PostgreSQL raises an error if a double overflows or underflows, so there the power is bounded."""
+    return f"exp(least(greatest({power}, -300), 300))" if dialect.name == "postgres" else f"exp({power})"
+
+
+def _vote(
+    dialect: Dialect, labels: Sequence[str], scores: list[str], class_weights: np.ndarray, are_logs: bool
+) -> str:
+    operator, weights = ("+", np.log(class_weights)) if are_logs else ("*", class_weights)
     class_weighted = [
-        score if weight == 1 else f"{score} * {literals.number(dialect, weight)}"
-        for score, weight in zip(scores, class_weights.tolist(), strict=True)
+        score if plain == 1 else f"{score} {operator} {literals.number(dialect, weight)}"
+        for score, plain, weight in zip(scores, class_weights, weights.tolist(), strict=True)
     ]
     tie = double(CLASS_TIE)
     classes = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from id3sql.backends.protocol import Backend
 from id3sql.core.data.sampling import Sample, even_bounds, salt_for
@@ -37,12 +38,16 @@ def plan_tests(backend: Backend, options: Options) -> list[list[Sample]]:
 def held_out_scores(backend: Backend, tests: list[list[Sample]], trees: Sequence[Nodes]) -> Scores:
     """`trees` has one for each of the tests' samples, in turn."""
     by_sample = iter(backend.test_metrics(trees, [sample for test in tests for sample in test]))
-    by_test = [
-        functools.reduce(MetricAccumulator.merge, itertools.islice(by_sample, len(test))) for test in tests
-    ]
+    return merged_scores(
+        [list(itertools.islice(by_sample, len(test))) for test in tests], backend.table.classes
+    )
+
+
+def merged_scores(by_sample: Sequence[Sequence[MetricAccumulator]], classes: Sequence[Any]) -> Scores:
+    """From the metrics of each test's samples."""
+    by_test = [functools.reduce(MetricAccumulator.merge, test) for test in by_sample if test]
     if not any(metrics.n_rows for metrics in by_test):
         raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
-    classes = backend.table.classes
     if len(by_test) == 1:
         return by_test[0].scores(classes, "holdout")
     scores = [metrics.score for metrics in by_test if metrics.n_rows]

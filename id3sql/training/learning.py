@@ -1,4 +1,4 @@
-"""From a backend to finished trees: growing, then the pruning that the options ask for, then smoothing."""
+"""From a backend to finished trees: growing, pruning as the options ask, smoothing and constraints."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from id3sql.kernel.subspace import Subspaces, one_stratum
 from id3sql.training import pruning, smoothing
 from id3sql.training.cost_complexity import prune_by_cost, pruning_folds
 from id3sql.training.level_loop import grow_trees
+from id3sql.training.monotone import with_monotone_values
 
 # Unless told otherwise, a forest's tree has at most this many leaves, and fewer with over this many classes.
 _MAX_LEAVES = 40_000
@@ -66,6 +67,8 @@ def learn(
         trees = [smoothing.with_values(tree, config.features, weights, table.design_effect) for tree in trees]
     else:
         trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
+    if options.monotone:
+        trees = [with_monotone_values(tree, table.mapper.features, config.params.monotone) for tree in trees]
     return [
         Learned(tree, described, whole.n_leaves, by_sql, len(whole) - whole.n_leaves - by_sql)
         for tree, whole, by_sql in zip(trees, grown, splits_by_sql, strict=False)

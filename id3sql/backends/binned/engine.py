@@ -79,5 +79,13 @@ class Engine(ABC):
         items = self.collect(blocks)
         return functools.reduce(merge, items) if items else None
 
+    def fetch(self, blocks: Blocks, n_bytes: int) -> list[Any]:
+        """`collect`, for items that may be large in all."""
+        return self.collect(blocks)
+
+    def coalesce(self, blocks: Blocks) -> Blocks:
+        """The same blocks, in no more partitions than there are slots."""
+        return blocks
+
     def release(self, *blocks: Blocks) -> None:  # noqa: B027
         """Say that kept blocks will not be read again."""

@@ -15,8 +15,9 @@ from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.model.conditions import Condition, condition_into, rule_words
 from id3sql.core.model.constraints import positive_index
 from id3sql.core.model.ensemble import Ensemble
+from id3sql.core.model.intervals import Intervals
 from id3sql.core.model.metrics import Scores
-from id3sql.core.model.nodes import LEAF, VARIANCE, Nodes, importances_of
+from id3sql.core.model.nodes import LEAF, MEAN, VARIANCE, Nodes, importances_of
 from id3sql.core.model.outputs import decide
 from id3sql.core.options import Options
 from id3sql.core.sql.query_log import Query
@@ -57,6 +58,7 @@ class FittedModel:
     file_defaults: FileDefaults = NO_DEFAULTS
     # Those that profiled, checked or evaluated in place. They are not saved.
     supporting_queries: list[Query] = field(default_factory=list)
+    intervals: Intervals | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     def classes(self) -> tuple[Any, ...]:
@@ -146,7 +148,7 @@ class FittedTree(FittedModel):
         nodes, leaves = self.nodes, np.flatnonzero(self.nodes.feature == LEAF)
         if self.classes:
             return float(nodes.stats[leaves, self.node_predictions[leaves]].sum() / nodes.rows[0])
-        spread = nodes.stats[:, VARIANCE] * nodes.rows
+        spread = (nodes.stats[:, VARIANCE] + (nodes.values[:, 0] - nodes.stats[:, MEAN]) ** 2) * nodes.rows
         return float(1 - spread[leaves].sum() / spread[0]) if spread[0] else 1.0
 
     def condition(self, node: int) -> Condition | None:

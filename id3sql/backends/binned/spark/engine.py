@@ -11,6 +11,7 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -24,9 +25,10 @@ from id3sql.core.errors import source_changed
 from id3sql.core.sql.functions import SPARK_FUNCTIONS
 from id3sql.io.spark.cancelling import cancellable
 from id3sql.io.spark.source import SparkSource
-from id3sql.io.spark.transfer import download, schema_text
+from id3sql.io.spark.transfer import download, download_batches, schema_text
 from id3sql.queries.profile import checksum
 
+_MAX_COLLECTED_BYTES = 200 * 2**20  # Spark's driver has a heap of 1 GB by default.
 _RECOUNT_SECONDS = 60  # A cluster may scale between fits.
 _slots_of: weakref.WeakKeyDictionary[Any, tuple[float, int]] = weakref.WeakKeyDictionary()
 
@@ -99,33 +101,24 @@ class SparkEngine(Engine):
         )
 
     def collect(self, blocks: Blocks) -> list[Any]:
-        return list(
-            serialized_blocks.deserialize(
-                download(
-                    self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
-                ).to_batches()
-            )
-        )
+        return list(serialized_blocks.deserialize(download(self._serialized(blocks)).to_batches()))
+
+    def fetch(self, blocks: Blocks, n_bytes: int) -> list[Any]:
+        if n_bytes <= _MAX_COLLECTED_BYTES:
+            return self.collect(blocks)
+        frame = self._serialized(blocks)
+        if self._checksum is None and frame is blocks.stored:
+            frame.count()  # Fetching takes one partition at a time, so all are computed first.
+        return list(serialized_blocks.deserialize(download_batches(frame)[1]))
+
+    def coalesce(self, blocks: Blocks) -> Blocks:
+        return replace(blocks, stored=blocks.stored.coalesce(self.slots))
 
     def reduce(self, blocks: Blocks, merge: Callable[[Any, Any], Any]) -> Any:
         """Merged by one executor, so that the driver's memory does not grow with the partitions."""
-        is_serialized = blocks.steps == (serialized_blocks.deserialize,)
-        gathered = (
-            blocks.stored
-            if is_serialized
-            else self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
-        ).repartition(1)
-        merged = self.collect(
-            Blocks(
-                gathered,
-                (
-                    serialized_blocks.deserialize,
-                    functools.partial(
-                        serialized_blocks.merge_any, functools.partial(functools.reduce, merge)
-                    ),
-                ),
-            )
-        )
+        merge_all = functools.partial(serialized_blocks.merge_any, functools.partial(functools.reduce, merge))
+        gathered = self._serialized(blocks).repartition(1)
+        merged = self.collect(Blocks(gathered, (serialized_blocks.deserialize, merge_all)))
         return merged[0] if merged else None
 
     def query(self, sql: str, batches: Blocks, schema: pa.Schema, n_tasks: int) -> pa.Table:
@@ -144,6 +137,11 @@ class SparkEngine(Engine):
     def _source_checksum(self) -> Any:
         frame = self._source.stored_frame(self._columns)
         return frame.selectExpr(*checksum(self.functions, frame.columns).values()).first()
+
+    def _serialized(self, blocks: Blocks) -> Any:
+        if blocks.steps == (serialized_blocks.deserialize,):
+            return blocks.stored
+        return self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
 
     def _mapped(self, blocks: Blocks, last: Step, schema: str) -> Any:
         unpack = distribute(self.session, functools.partial(run_steps, (*blocks.steps, last)))

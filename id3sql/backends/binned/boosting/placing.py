@@ -1,0 +1,89 @@
+"""Choosing where a table is boosted, and drawing the few rows that its learning curves are taken on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from id3sql.backends.binned.backend import BinnedBackend
+from id3sql.backends.binned.boosting.in_memory import InMemoryStore, Workers
+from id3sql.backends.binned.boosting.store import RowStore
+from id3sql.backends.binned.boosting.streamed import StreamedStore
+from id3sql.core.data.bin_mapper import Rows, join_rows
+from id3sql.core.data.hashing import hash_codes
+from id3sql.core.data.sampling import Sample
+from id3sql.kernel.boosting.shard import row_bytes
+from id3sql.kernel.boosting.tree import GrowthParams
+
+Picker = Callable[[Rows], np.ndarray | None]  # The numbers of some rows; None for all.
+
+
+class BoostingRows:
+    """The encoded table. If it fits `memory_limit`, it is fetched once, and the engine has no more to do."""
+
+    def __init__(self, backend: BinnedBackend, n_scores: int, n_copies: int) -> None:
+        """`n_copies` is how many stores will be open at once."""
+        self._backend, self._n_scores = backend, n_scores
+        rows, mapper = backend.rows, backend.table.mapper
+        self._blocks: list[Rows] | None = None
+        needed = rows.n_rows * (rows.row_bytes + n_copies * row_bytes(mapper.code_bytes, n_scores))
+        if needed <= backend.options.memory:
+            backend.context.progress.show("gathering the binned rows")
+            self._blocks = backend.engine.fetch(rows.blocks, rows.n_rows * (rows.row_bytes + 24))
+
+    @property
+    def are_in_memory(self) -> bool:
+        return self._blocks is not None
+
+    @contextmanager
+    def store(
+        self, sample: Sample, params: GrowthParams, subsample: float, workers: Workers
+    ) -> Iterator[RowStore]:
+        drawn, backend = functools.partial(_picked, functools.partial(drawn_by, sample)), self._backend
+        if self._blocks is not None:
+            yield InMemoryStore(params, list(drawn(self._blocks)), self._n_scores, subsample, workers)
+            return
+        blocks, features = backend.rows.blocks.map(drawn), backend.table.mapper.features
+        store = StreamedStore(params, backend.engine, blocks, features, self._n_scores, subsample)
+        try:
+            yield store
+        finally:
+            store.close()
+
+    def few(self, picker: Picker, count: int) -> Rows:
+        """See `few_rows`."""
+        merge, pick = functools.partial(few_rows, count), functools.partial(_picked, picker)
+        if self._blocks is not None:
+            return merge(*map(merge, pick(self._blocks)))
+        blocks = self._backend.rows.blocks.map(pick).map(functools.partial(map, merge))
+        return self._backend.engine.reduce(blocks, merge)
+
+
+def drawn_by(sample: Sample, rows: Rows) -> np.ndarray | None:
+    return sample.select(rows)[0]
+
+
+def few_rows(count: int, *blocks: Rows) -> Rows:
+    """The `count` distinct rows of least hash, each with the weight of all its copies.
+
+    They are in the order of their hashes, so that no row order or partitioning changes a sum over them.
+    """
+    rows = join_rows(list(blocks))
+    hashes = hash_codes(rows.codes, rows.target.astype(np.float64), *([] if rows.key is None else [rows.key]))
+    ordered = np.sort(hashes)
+    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])[:count]
+    kept = np.flatnonzero(hashes <= distinct.max(initial=0))
+    rows, index = rows.take(kept), np.searchsorted(distinct, hashes[kept])
+    examples = np.empty(len(distinct), np.int64)
+    examples[index] = np.arange(len(kept))
+    weight, copies = (np.bincount(index, each, len(distinct)) * 1.0 for each in (rows.weight, rows.copies))
+    return rows.take(examples)._replace(weight=weight, copies=copies)
+
+
+def _picked(picker: Picker, blocks: Iterable[Rows]) -> Iterator[Rows]:
+    for block in blocks:
+        rows = picker(block)
+        yield block if rows is None else block.take(rows)

@@ -1,0 +1,69 @@
+"""Summing many trees' leaves for many rows: `router.py`'s walk, less what an ensemble does not need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from id3sql.core.compiling import compilable
+
+ROWS_AT_ONCE = 512
+_STEPS_BETWEEN_CHECKS = 3  # For the rows that have reached their leaves.
+
+
+def add_leaf_values(
+    codes: np.ndarray,
+    steps: np.ndarray,
+    branches: np.ndarray,
+    roots: np.ndarray,
+    values: np.ndarray,
+    columns: np.ndarray,
+    totals: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Rows advance a level at a time, so that their memory reads overlap."""
+    for start in range(0, len(codes), ROWS_AT_ONCE):
+        part, sums = codes[start : start + ROWS_AT_ONCE], totals[start : start + ROWS_AT_ONCE]
+        nodes, active = scratch[0, : len(part)], scratch[1]
+        for tree in range(len(roots)):
+            root = np.uint64(roots[tree])
+            for row in range(len(nodes)):
+                nodes[row] = _step(part, steps, branches, row, _step(part, steps, branches, row, root))
+            for _ in range(_STEPS_BETWEEN_CHECKS):
+                for row in range(len(nodes)):
+                    nodes[row] = _step(part, steps, branches, row, nodes[row])
+            n_active = np.uint64(0)
+            for row in range(len(nodes)):
+                active[n_active], node = row, _step(part, steps, branches, row, nodes[row])
+                nodes[row] = node
+                n_active += np.uint64(_is_split(steps, node))
+            while n_active:
+                rows, n_active = active[:n_active], np.uint64(0)
+                for row in rows:
+                    nodes[row] = _step(part, steps, branches, row, nodes[row])
+                for row in rows:
+                    active[n_active], node = row, _step(part, steps, branches, row, nodes[row])
+                    nodes[row] = node
+                    n_active += np.uint64(_is_split(steps, node))
+            for column in range(values.shape[1]):
+                into = sums[:, columns[tree] + column]
+                for row in range(len(nodes)):
+                    into[row] += values[nodes[row], column]
+
+
+@compilable
+def _step(codes: np.ndarray, steps: np.ndarray, branches: np.ndarray, row: Any, node: Any) -> int:
+    """A node has four `steps`: its column, first child, offset in `branches`, and branch for gaps."""
+    at = np.uint64(node) << np.uint64(2)
+    code = np.uint64(codes[np.uint64(row), steps[at]])
+    branch, if_missing = (
+        np.uint64(branches[steps[at + np.uint64(2)] + code]),
+        np.uint64(steps[at + np.uint64(3)]),
+    )
+    return steps[at + np.uint64(1)] + (branch if code else if_missing)
+
+
+@compilable
+def _is_split(steps: np.ndarray, node: int) -> bool:
+    return steps[(np.uint64(node) << np.uint64(2)) + np.uint64(1)] != node

@@ -1,0 +1,1 @@
+"""Gradient boosting: its defaults, its rounds, and when they stop."""

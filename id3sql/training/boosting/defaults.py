@@ -1,0 +1,91 @@
+"""The options of a boosted fit that depend on the size of its table, and the kernel's form of them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from id3sql.backends.binned.boosting.store import histogram_bytes
+from id3sql.core.data.sampling import copies_per_draw
+from id3sql.core.data.training_table import TrainingTable
+from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.constraints import monotone_directions
+from id3sql.core.model.split_params import UNLIMITED, cardinality_penalty
+from id3sql.core.options import Options
+from id3sql.kernel.boosting import losses
+from id3sql.kernel.boosting.tree import GrowthParams
+
+_MAX_LEAVES_BY_DEPTH = 4096
+# Where a class or a count is rare, Newton's step on a log scale overshoots by far.
+_MAX_LOG_STEP = 3.0
+_LOSSES = {
+    "squared_error": losses.SQUARED,
+    "absolute_error": losses.QUANTILE,
+    "quantile": losses.QUANTILE,
+    "poisson": losses.POISSON,
+}
+
+
+def with_defaults(options: Options, table: TrainingTable) -> Options:
+    """docs/boosting.md has these as a table."""
+    if table.mapper.n_classes == 1:
+        label = table.mapper.label
+        raise Id3SqlError(
+            f"Boosting needs two classes, but {label.name!r} has one class: {label.values[0]!r}."
+        )
+    n_rows = table.n_observations
+    is_large = n_rows >= 100_000
+    by_depth = (
+        None if options.max_depth is None else min(2 ** min(options.max_depth, 30), _MAX_LEAVES_BY_DEPTH)
+    )
+    defaults: dict[str, Any] = {
+        "learning_rate": 0.1,
+        "max_leaves": by_depth or (31 if not is_large else 63 if n_rows < 1_000_000 else 127),
+        "max_depth": None if options.max_leaves else 10,
+        "min_samples_leaf": min(max(round(n_rows / 200), 1), 20),
+        "max_features": "all",
+        "subsample": 1.0,
+        "l2_regularization": 1.0,
+    }
+    return replace(
+        options, **{name: value for name, value in defaults.items() if getattr(options, name) is None}
+    )
+
+
+def loss_of(options: Options, n_classes: int) -> int:
+    return _LOSSES.get(str(options.loss), losses.LOGISTIC if n_classes <= 2 else losses.SOFTMAX)
+
+
+def growth_params(options: Options, table: TrainingTable, is_keyed: bool) -> GrowthParams:
+    """`options` have their defaults."""
+    assert options.max_leaves and options.min_samples_leaf and options.learning_rate
+    mapper = table.mapper
+    features = [feature.as_split() for feature in mapper.features]
+    # One held row may stand for several of a table of counts.
+    n_copies = copies_per_draw(mapper, table.repeats) // table.repeats.divisor if is_keyed else 1
+    is_on_log_scale = losses.LINKS[loss_of(options, mapper.n_classes)] != "identity"
+    params = GrowthParams(
+        first_bin=np.cumsum([0, *(feature.n_codes for feature in features)], dtype=np.uint32),
+        categorical=np.array([feature.categorical for feature in features]),
+        cardinality_penalties=np.array([cardinality_penalty(feature) for feature in features]),
+        monotone=monotone_directions(options, mapper.label, features),
+        max_depth=min(UNLIMITED if options.max_depth is None else options.max_depth, UNLIMITED),
+        max_leaves=min(options.max_leaves, max(round(mapper.total_weight) // options.min_samples_leaf, 1)),
+        min_rows=min(math.ceil(options.min_samples_leaf / n_copies), UNLIMITED),
+        n_candidates=options.n_candidates(len(features)),
+        l2_regularization=options.l2_regularization or 0.0,
+        min_gain=options.min_gain or 0.0,
+        learning_rate=options.learning_rate,
+        max_step=_MAX_LOG_STEP if is_on_log_scale else math.inf,
+    )
+    if params.max_leaves * histogram_bytes(params) > max(options.memory, 2**28):
+        widest = max(features, key=lambda feature: feature.n_codes)
+        raise Id3SqlError(
+            f"The histograms of {params.max_leaves:,} leaves take more than memory_limit; the column with "
+            f"most values is {widest.name!r}. Lower max_leaves or max_bins, leave columns out, or raise "
+            "memory_limit."
+        )
+    return params
