@@ -23,6 +23,7 @@ from id3sql.api.model import Model
 from id3sql.api.storage import load
 from id3sql.core.data.columns import TIME_TYPES, column_type
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.outputs import plan_outputs
 
 try:
     import mlflow.pyfunc
@@ -84,12 +85,13 @@ def load_model(model_uri: str | os.PathLike[str]) -> Any:
 class _Pyfunc:
     def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
         self.model, self.options = model, options
+        self.needed = list(_column_types(model, options))
 
     def predict(self, data: pd.DataFrame, params: Any = None) -> pd.DataFrame | pd.Series:
         """Only the new columns. Classes alone are a Series, since `mlflow.models.evaluate` takes no table."""
         model = _in_zone(self.model, _spark_task_zone())
         given = _as_rows(data)
-        given = given[[name for name in model.column_types if name in given]]
+        given = given[[name for name in self.needed if name in given]]
         added = model.predict(given, **self.options).iloc[:, given.shape[1] :]
         return added.iloc[:, 0] if model.classes and added.shape[1] == 1 else added
 
@@ -166,14 +168,19 @@ def _pyfunc_arguments(model: Model, options: Mapping[str, Any]) -> Iterator[dict
             "data_path": str(data),
             "code_paths": [str(code)],
             "signature": signature,
-            "metadata": {"column_types": model.column_types},
+            "metadata": {"column_types": _column_types(model, options)},
             "pip_requirements": _pinned_requirements(),
         }
 
 
+def _column_types(model: Model, options: Mapping[str, Any]) -> dict[str, str]:
+    """The columns that `predict` needs with these options."""
+    return {each.name: each.type for each in plan_outputs(model, **options).features_read(model)}
+
+
 def _signature(model: Model, options: Mapping[str, Any]) -> ModelSignature:
     # A schema cannot be empty, so a tree of one leaf asks for its first feature.
-    needed = list(model.column_types) or [model.features[0].name]
+    needed = list(_column_types(model, options)) or [model.features[0].name]
     # MLflow's `long` refuses floats and its `double` refuses int64, yet pandas gives one column either type,
     # according to whether a batch has a gap. Beside a typed column, older versions misalign the rows of an
     # untyped one. So no input has a type here, and the model checks them itself.

@@ -14,9 +14,8 @@ import pyarrow as pa
 from id3sql.api.evaluation import Evaluation, evaluate
 from id3sql.backends.in_place.prediction import predict_in_database
 from id3sql.backends.opening import open_source
-from id3sql.core.data.columns import require_columns
 from id3sql.core.model.fitted import FittedModel
-from id3sql.core.model.outputs import plan_outputs
+from id3sql.core.model.outputs import Outputs, plan_outputs
 from id3sql.core.options import check_choice
 from id3sql.io.database.source import SqlSource
 from id3sql.io.sources import LocalSource, model_hints
@@ -33,12 +32,18 @@ class Model(FittedModel):
         return Predictor(self.features, self.nodes_by_tree, self.class_weights, self.ensemble)
 
     def file_hints(
-        self, *, labelled: bool = False, weight: str | None = None, frequency: str | None = None
+        self,
+        *,
+        labelled: bool = False,
+        weight: str | None = None,
+        frequency: str | None = None,
+        outputs: Outputs | None = None,
     ) -> dict[str, Any]:
-        """For `open_file`, to read a file to predict or, if `labelled`, to evaluate on."""
+        """For `open_file`, to read a file to predict `outputs` from or, if `labelled`, to evaluate on."""
         label = self.label if labelled else None
         weights = (weight, frequency, self.options.weight, self.options.frequency)
-        return model_hints(self.predictor.router.features, self.file_defaults, label, weights)
+        features = self.used_features if outputs is None else outputs.features_read(self)
+        return model_hints(features, self.file_defaults, label, weights)
 
     @property
     def feature_importances(self) -> pd.Series:
@@ -47,14 +52,16 @@ class Model(FittedModel):
     def predict(self, data: Any, *, method: str = "udf", **options: Any) -> Any:
         """The same kind of table, its columns untouched, plus `prediction`.
 
-        Options: `probabilities`, `explain`, `output`, `positive` with `threshold`, and `on_unseen`.
+        Options: `probabilities`, `explain`, `interval`, `output`, `positive` with `threshold`,
+        and `on_unseen`.
         On Spark, `method="sql"` uses a CASE expression in place of the UDF. A database's table gives a
         lazy table, whose `sql` is that of `to_sql`.
         """
         check_choice("method", method, ("udf", "sql"))
-        with open_source(data, **self.file_hints()) as source:
+        outputs = plan_outputs(self, **options)
+        with open_source(data, **self.file_hints(outputs=outputs)) as source:
             if isinstance(source, SqlSource):
-                return predict_in_database(self, source, plan_outputs(self, **options))
+                return predict_in_database(self, source, outputs)
             predictor = self.batch_predictor(source.names, **options)
             if not isinstance(source, LocalSource):
                 from id3sql.backends.binned.spark.prediction import predict_by_udf
@@ -64,14 +71,14 @@ class Model(FittedModel):
                 if method == "sql":
                     return predict_by_case(self, source, predictor.outputs)
                 return predict_by_udf(source, predictor)
-            added = pa.Table.from_batches(source.map(predictor, list(self.column_types)), predictor.schema)
+            added = pa.Table.from_batches(source.map(predictor, predictor.column_names), predictor.schema)
             predictor.unseen.warn_if_most()
             return source.with_columns(added)
 
     def batch_predictor(self, existing: Sequence[str], **options: Any) -> BatchPredictor:
         """`predict`, for a table with the `existing` columns that comes in Arrow batches."""
         outputs = plan_outputs(self, **options)
-        require_columns(list(self.column_types), list(existing), "which the model splits on")
+        outputs.require_columns(self, existing)
         outputs.refuse_clashes(existing)
         return BatchPredictor(self, self.predictor, outputs)
 

@@ -177,6 +177,12 @@ PREDICTION = together(
     _prediction("--probabilities", is_flag=True, help="Add a probability_<class> column for each class."),
     _prediction("--explain", is_flag=True, help="Add node_id and rule."),
     _prediction(
+        "--interval",
+        type=float,
+        metavar="SHARE",
+        help="Add prediction_low and prediction_high, which hold this share of values, such as 0.9.",
+    ),
+    _prediction(
         "--output",
         "--output-column",
         callback=_column_name,

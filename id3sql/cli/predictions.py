@@ -13,6 +13,7 @@ import pyarrow as pa
 from id3sql.cli.console import note
 from id3sql.core.data.file_options import File, format_by_ending
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.outputs import plan_outputs
 from id3sql.io.database.opening import open_database
 from id3sql.io.database.results import with_finite_times
 from id3sql.io.database.table import Table
@@ -29,13 +30,13 @@ Batches = tuple[pa.Schema, Iterator[pa.RecordBatch]]
 
 def in_process(model: Model, file: File, options: dict[str, Any]) -> Batches:
     table, batch_predictor = _open(model, file, options)
-    return _predicted(table.cells_schema, table.cells_beside(list(model.column_types)), batch_predictor)
+    return _predicted(table.cells_schema, table.cells_beside(batch_predictor.column_names), batch_predictor)
 
 
 def from_database(model: Model, table: Table, options: dict[str, Any], cleanup: ExitStack) -> Batches:
     source = cleanup.enter_context(open_database(table))
     batch_predictor = model.batch_predictor(source.names, **options)
-    for name in model.column_types:
+    for name in batch_predictor.column_names:
         source.arrow_type(name)  # Refuses a type that `read_all` would pass off as text.
     schema, batches = source.read_all()
     return _predicted(schema, ((with_finite_times(batch), batch) for batch in batches), batch_predictor)
@@ -57,15 +58,15 @@ def _predicted(
 
 def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, Any]) -> Batches:
     # Spark's columns do not say which rows met an unseen value, so a local scorer counts those.
-    local_options = {name: value for name, value in options.items() if name != "method"}
+    local_options = _without_method(options)
     if spark.is_elsewhere(file):
-        frame = spark.table(file, **model.file_hints())
+        frame = spark.table(file, **_file_hints(model, options))
         schema, scored_batches = download_batches(model.predict(frame, **options))
         return schema, _counting_unseen(scored_batches, model.batch_predictor(frame.columns, **local_options))
 
     # Only the model's columns travel to Spark, and only the new ones travel back.
     table, batch_predictor = _open(model, file, local_options)
-    needed, row_number = list(model.column_types), f"row_{uuid.uuid4().hex}"
+    needed, row_number = batch_predictor.column_names, f"row_{uuid.uuid4().hex}"
     sent_schema = pa.schema([*map(table.schema.field, needed), (row_number, pa.int64())])
 
     def numbered() -> Iterator[pa.RecordBatch]:
@@ -99,11 +100,19 @@ def write_on_spark(
     """Have the executors write a folder of Parquet files. Spark refuses one that exists."""
     if format_by_ending(location) not in (None, "parquet"):
         raise Id3SqlError(f"Cannot write {location}: a remote output is a folder of Parquet files.")
-    model.predict(spark.table(file, **model.file_hints()), **options).write.parquet(location)
+    model.predict(spark.table(file, **_file_hints(model, options)), **options).write.parquet(location)
+
+
+def _without_method(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name != "method"}
+
+
+def _file_hints(model: Model, options: dict[str, Any]) -> dict[str, Any]:
+    return model.file_hints(outputs=plan_outputs(model, **_without_method(options)))
 
 
 def _open(model: Model, file: File, options: dict[str, Any]) -> tuple[FileTable, BatchPredictor]:
-    table = open_file(file, **model.file_hints())
+    table = open_file(file, **_file_hints(model, options))
     return table, model.batch_predictor(table.schema.names, **options)
 
 

@@ -27,8 +27,9 @@ _VALUES_PER_BRANCH = 10  # This many listed categories are about as long as a br
 def export_sql(model: FittedModel, table: str, dialect: str, outputs: Outputs, expression: bool) -> str:
     """With `expression`, the prediction alone; or if there are further outputs, the list of select items."""
     target = dialect_named(dialect)
-    outputs.refuse_clashes(model.column_types, ignore_case=not target.folds_case)
-    columns = own_columns(target, model.used_features, model.file_defaults)
+    features = outputs.features_read(model)
+    outputs.refuse_clashes((each.name for each in features), ignore_case=not target.folds_case)
+    columns = own_columns(target, features, model.file_defaults)
     source = target.from_table.format(literals.table_name(target, table))
     return prediction_query(model, target, source, columns, outputs, expression)
 
@@ -119,7 +120,14 @@ def output_expressions(
         prediction = _vote(
             dialect, labels, list(map(raw_score, range(len(labels)))), model.class_weights, is_raw
         )
-    expressions = [prediction, *map(score, range(len(outputs.probabilities)))]
+    expressions = [prediction]
+    if outputs.interval is not None and model.intervals is not None:
+        spreads = model.intervals.spread
+        writer = CaseWriter(model.features, spreads, columns, comments=False)
+        spread = writer.case(_numbers(dialect, spreads.values[:, 0]))
+        factors = model.intervals.factors(outputs.interval)
+        expressions += [f"{prediction} + {literals.number(dialect, each)} * {spread}" for each in factors]
+    expressions += map(score, range(len(outputs.probabilities)))
     if outputs.explanation:
         tree = cast("FittedTree", model)
         nodes = range(len(tree.nodes))
@@ -159,11 +167,11 @@ def _refuse_if_too_large(model: FittedModel, outputs: Outputs) -> None:
         + len(outputs.probabilities)
         + (model.ensemble.link == "softmax") * bool(outputs.probabilities)
     )
-    n_copies += len(outputs.explanation)
+    n_copies += len(outputs.explanation) + len(outputs.bounds)
     if n_branches * n_copies <= MAX_SQL_BRANCHES:
         return
     if n_branches * n_for_prediction <= MAX_SQL_BRANCHES:
-        remedy = "Ask for the prediction alone, without probabilities or explain"
+        remedy = "Ask for the prediction alone, without probabilities, interval or explain"
     else:
         # A tree has fewer than two branches for each leaf.
         n_leaves = max(MAX_SQL_BRANCHES // (2 * n_copies * len(trees)), 2)

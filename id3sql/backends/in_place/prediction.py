@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from id3sql.core.data.bins import Feature
-from id3sql.core.data.columns import NUMBER_TYPES, TIME_TYPES, require_columns
+from id3sql.core.data.columns import NUMBER_TYPES, TIME_TYPES
 from id3sql.core.data.file_options import FileDefaults
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import FittedModel, FittedTree
@@ -20,9 +20,9 @@ from id3sql.queries.predicates import Columns, node_filters
 
 
 def predict_in_database(model: FittedModel, source: SqlSource, outputs: Outputs) -> Any:
-    require_columns(list(model.column_types), source.names, "which the model splits on")
+    outputs.require_columns(model, source.names)
     outputs.refuse_clashes(source.names, ignore_case=not source.dialect.folds_case)
-    columns = database_columns(source, model.used_features, model.file_defaults)
+    columns = database_columns(source, outputs.features_read(model), model.file_defaults)
     return source.select(prediction_query(model, source.dialect, source.table_sql, columns, outputs))
 
 

@@ -26,7 +26,7 @@ _TIME_TYPES = {"date": "DATE", "timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIM
 
 
 def predict_by_case(model: FittedModel, source: SparkSource, outputs: Outputs) -> Any:
-    aliased, aliases, columns = _aliased(source, model.used_features)
+    aliased, aliases, columns = _aliased(source, outputs.features_read(model))
     indices = [str(index) for index in range(len(model.classes))]
     added = [
         F.expr(each) for each in output_expressions(model, outputs, SPARK, columns, indices, comments=False)

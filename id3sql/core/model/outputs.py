@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from id3sql.core.data.columns import require_columns
 from id3sql.core.errors import Id3SqlError, suggestion
 from id3sql.core.model.conditions import show
+from id3sql.core.model.nodes import splits_by_feature
 from id3sql.core.options import check_choice
 
 if TYPE_CHECKING:
+    from id3sql.core.data.bins import Feature
     from id3sql.core.model.fitted import FittedModel
 
 # Scores this close tie, so that the order in which a forest's are added never decides a class.
@@ -45,23 +48,42 @@ def decide(scores: np.ndarray, class_weights: np.ndarray, cutoff: Cutoff | None 
 
 @dataclass(frozen=True)
 class Outputs:
-    """The names of the new columns, in order: `prediction`, `probabilities`, then `explanation`."""
+    """The names of the new columns, in the order of `names`, and how they are to be filled."""
 
     prediction: str
     probabilities: tuple[str, ...]
     explanation: tuple[str, ...]  # The node's id and its rule, or nothing.
     cutoff: Cutoff | None
     refuses_unseen: bool
+    interval: float | None = None  # The share of new rows that should fall between the `bounds`.
+
+    @property
+    def bounds(self) -> tuple[str, ...]:
+        return () if self.interval is None else (f"{self.prediction}_low", f"{self.prediction}_high")
 
     @property
     def names(self) -> list[str]:
-        return [self.prediction, *self.probabilities, *self.explanation]
+        return [self.prediction, *self.bounds, *self.probabilities, *self.explanation]
+
+    def features_read(self, model: FittedModel) -> list[Feature]:
+        """The model's `used_features`, and after them any that only the interval's width depends on."""
+        by_name = {feature.name: feature for feature in model.used_features}
+        if self.interval is not None and model.intervals is not None:
+            for index, _ in splits_by_feature(model.intervals.spread.feature):
+                by_name.setdefault(model.features[index].name, model.features[index])
+        return list(by_name.values())
+
+    def require_columns(self, model: FittedModel, existing: Sequence[str]) -> None:
+        require_columns(list(model.column_types), list(existing), "which the model splits on")
+        names = [feature.name for feature in self.features_read(model)]
+        require_columns(names, list(existing), "on which the width of the interval depends")
 
     def refuse_clashes(self, existing: Iterable[str], ignore_case: bool = False) -> None:
         taken = {name.casefold() if ignore_case else name for name in existing}
         for name in self.names:
             if (name.casefold() if ignore_case else name) in taken:
-                remedy = "Name the new one with output='...', or drop" if name == self.prediction else "Drop"
+                can_be_named = name in (self.prediction, *self.bounds)
+                remedy = "Name the new one with output='...', or drop" if can_be_named else "Drop"
                 raise Id3SqlError(f"The table already has a column {name!r}. {remedy} or rename the old one.")
 
 
@@ -74,10 +96,11 @@ def plan_outputs(
     positive: Any = None,
     threshold: float | None = None,
     on_unseen: str = "route",
+    interval: float | None = None,
     **unknown: Any,
 ) -> Outputs:
     for name in unknown:
-        known = ["probabilities", "explain", "output", "positive", "threshold", "on_unseen", "method"]
+        known = [*(plan_outputs.__kwdefaults__ or ()), "method"]
         raise Id3SqlError(f"There is no option {name!r} here. {suggestion(name, known)}")
     check_choice("on_unseen", on_unseen, ("route", "error"))
     if not isinstance(output, str) or not output:
@@ -94,10 +117,24 @@ def plan_outputs(
         ("node_id", "rule") if explain else (),
         plan_cutoff(model, positive, threshold),
         on_unseen == "error",
+        None if interval is None else checked_interval(model, interval),
     )
     if output.casefold() in map(str.casefold, outputs.names[1:]):
         raise Id3SqlError(f"output={output!r} is the name of another new column. Choose a different one.")
     return outputs
+
+
+def checked_interval(model: FittedModel, interval: Any) -> float:
+    if model.classes:
+        raise Id3SqlError("interval is for regression. For classes, ask for probabilities.")
+    if not isinstance(interval, numbers.Real) or not 0 < float(interval) < 1:
+        raise Id3SqlError(f"interval must be a share between 0 and 1, such as 0.9, not {interval!r}.")
+    if model.intervals is None:
+        raise Id3SqlError(
+            "An interval comes from the errors on held-out rows, and this fit held no rows out. "
+            "Fit with cv=5 or holdout=0.2."
+        )
+    return float(interval)
 
 
 def _probability_names(classes: Sequence[Any]) -> tuple[str, ...]:
