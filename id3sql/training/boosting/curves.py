@@ -79,11 +79,12 @@ class Run:
         for curve in self._curves:
             del curve.sums[last_round + 1 :]
 
+    def held_out_scores(self, n_rounds: int) -> np.ndarray:
+        """The held-out rows' class probabilities, or one column of values."""
+        return self.ensemble.scores(self._kept_scores[n_rounds].T)
+
     def metrics(self, n_rounds: int, class_weights: np.ndarray) -> MetricAccumulator:
-        metrics, scores = (
-            MetricAccumulator(len(class_weights)),
-            self.ensemble.scores(self._kept_scores[n_rounds].T),
-        )
+        metrics, scores = MetricAccumulator(len(class_weights)), self.held_out_scores(n_rounds)
         metrics.add(self.held_out.rows, scores, decide(scores, class_weights))
         return metrics
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.boosting.in_memory import Workers, n_shards
 from id3sql.backends.binned.boosting.placing import BoostingRows, drawn_by
@@ -36,6 +38,7 @@ class Boosted:
     trees: Sequence[Nodes]
     figures: BoostingFigures
     held_out: Scores | None
+    scored_rows: Sequence[tuple[Rows, np.ndarray]]  # Each run's held-out rows, with their scores.
 
 
 def needs_keys(table: TrainingTable, options: Options) -> bool:
@@ -65,6 +68,7 @@ def boost(backend: BinnedBackend, options: Options) -> Boosted:
             ]
             scores = merged_scores(by_test, backend.table.classes)
         shown = list(runs.values())
+        scored_rows = [(run.held_out.rows, run.held_out_scores(n_rounds)) for run in shown]
         if is_model and runs:
             model = shown[0]
         else:
@@ -77,7 +81,7 @@ def boost(backend: BinnedBackend, options: Options) -> Boosted:
         training_losses=tuple(mean_losses([run.training for run in shown or [model]]).tolist()),
         is_refitted=bool(runs) and not is_model,
     )
-    return Boosted(model.booster.trees[: n_rounds * len(figures.base)], figures, scores)
+    return Boosted(model.booster.trees[: n_rounds * len(figures.base)], figures, scores, scored_rows)
 
 
 class _Fit:
