@@ -61,8 +61,21 @@ def test_spark_grows_the_naive_learners_tree_in_place_and_on_its_executors(
     assert_same_trees(binned, model)
 
 
+@pytest.mark.slow
+@on(*SERVERS)
+def test_tiny_tables_full_of_ties_and_gaps(database):
+    for seed, name in enumerate(2 * [name for name in GROWING if "class_weight" not in GROWING[name]]):
+        table, options = drawn(
+            name, seed, (2, 4, 9, 20, 40)[seed % 5], kinds=["integer", "text", "date"], gaps=0.5
+        )
+        model = assert_fits_as_the_kernel(database.load(table), table, **options)
+        assert_matches(model.root, naive_root(table, model, options))
+
+
 @on(*LOCAL)
-@pytest.mark.parametrize("name", ["id3", "c45", "gini", "variance"])
+@pytest.mark.parametrize(
+    "name", ["id3", *(pytest.param(name, marks=pytest.mark.slow) for name in ("c45", "gini", "variance"))]
+)
 def test_every_statement_reruns_and_names_the_trees_splits(database, name):
     table, options = drawn(name, 8, n_rows=100)
     options |= {"max_depth": 3, "prune": "none"}
@@ -83,6 +96,7 @@ def test_ordered_levels_and_monotone_cuts(database):
     assert model.root != free.root and not model.root.is_leaf
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 def test_monotone_regression(database):
     table = random_table(5, 300, 0, kinds=["text", "float", "integer"])
@@ -90,6 +104,7 @@ def test_monotone_regression(database):
     assert assert_fits_as_the_kernel(database.load(table), table, **options).n_leaves > 4
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 @pytest.mark.parametrize("max_bins", [5, 40])
 def test_numbers_are_binned_as_the_kernel_bins_them(database, max_bins):
@@ -100,6 +115,7 @@ def test_numbers_are_binned_as_the_kernel_bins_them(database, max_bins):
     assert_fits_as_the_kernel(database.load(table), database.held(table), **options)
 
 
+@pytest.mark.slow
 @on(*LOCAL, SLOW_ON_SPARK)
 @pytest.mark.parametrize("n_classes", [3, 0])
 def test_the_latest_rows_are_held_out_as_in_the_kernel(database, n_classes):
@@ -123,11 +139,12 @@ def customers():
     )
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 def test_a_groups_rows_stay_in_one_fold(database):
     data, options = database.load(customers()), {"algorithm": "cart", "prune": "none", "cv": 3}
-    assert fit_in_place(data, features=["x"], **options).held_out.accuracy > 0.5
-    grouped = assert_fits_as_the_kernel(data, customers(), group="customer", features=["x"], **options)
+    assert fit_in_place(data, exclude=["customer"], **options).held_out.accuracy > 0.8
+    grouped = assert_fits_as_the_kernel(data, customers(), group="customer", **options)
     assert grouped.held_out.accuracy < 0.7 and grouped.training_score == 1
 
 
@@ -139,6 +156,7 @@ FOLDS = {
 }
 
 
+@pytest.mark.slow
 @on(*SERVERS, SLOW_ON_SPARK)
 @pytest.mark.parametrize("name", FOLDS)
 def test_every_database_draws_the_same_folds_in_any_row_order(database, name):
@@ -154,6 +172,7 @@ def test_every_database_draws_the_same_folds_in_any_row_order(database, name):
         assert_same_evaluations(model.held_out, expected.held_out)
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 def test_a_frequency_of_k_is_drawn_into_folds_as_k_copies_are(database):
     table, options = (
@@ -166,6 +185,7 @@ def test_a_frequency_of_k_is_drawn_into_folds_as_k_copies_are(database):
     assert_same_evaluations(counted.held_out, copied.held_out)
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 def test_a_validation_table_prunes_as_in_the_kernel(database):
     table, options = random_table(6, 500, kinds=["text", "float", "integer"]), {"algorithm": "cart"}

@@ -34,6 +34,7 @@ TYPED = {
 }
 
 
+@pytest.mark.slow
 @on(*LOCAL, SLOW_ON_SPARK)
 @pytest.mark.parametrize("name", TYPED)
 def test_every_column_type(database, name):
@@ -44,6 +45,7 @@ def test_every_column_type(database, name):
         assert_statements_name_the_splits(database, model, model.training_sql("t", database.dialect))
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 @pytest.mark.parametrize("column", typed_table(0, 1).column_names[1:-2])
 def test_each_type_alone_and_as_the_label(database, column):
@@ -52,6 +54,57 @@ def test_each_type_alone_and_as_the_label(database, column):
     assert assert_fits_as_the_kernel(data, table, algorithm="cart", max_bins=8, **options).n_leaves > 1
     model = assert_fits_as_the_kernel(data, table, column, categorical=[column], **options)
     assert model.evaluate(data).matrix == model.evaluate(table).matrix
+
+
+# Three values of each type that Arrow lacks, or that a database spells in several ways.
+NATIVE = {
+    "duckdb": {
+        "ENUM('z', 'a', 'B')": ["'z'", "'a'", "'B'"],
+        "UUID": [f"'{str(digit) * 32}'" for digit in range(3)],
+        "HUGEINT": ["-1", "2", "1e30"],
+        "UBIGINT": ["0", "1", "9223372036854775807"],
+        "DECIMAL(4, 1)": ["0.1", "0.2", "0.3"],
+        "DATE": ["'-infinity'", "'2020-01-01'", "'infinity'"],
+        "TIMESTAMP_NS": ["'1960-01-01'", "'2020-01-01 00:00:00.000001'", "'2020-01-01'"],
+    },
+    "postgres": {
+        "mood": ["'z'", "'a'", "'B'"],
+        "char(4)": ["'a'", "'a b'", "''"],
+        "uuid": [f"'{str(digit) * 32}'" for digit in range(3)],
+        "numeric(4, 1)": ["0.1", "0.2", "'NaN'"],
+        "smallint": ["-32768", "0", "32767"],
+        "date": ["'-infinity'", "'2020-01-01'", "'infinity'"],
+        "timestamptz": ["'1960-01-01+05'", "'2020-01-01 00:00:00.000001+00'", "'infinity'"],
+    },
+    "sqlite": {
+        "NUMERIC": ["1", "1.5", "2"],
+        "DATETIME": ["'2020-01-01'", "'2020-01-01T10:00'", "'2020-01-01 10:00:00.5'"],
+        "TEXT": ["'2020-01-01T10:00+02:00'", "'2020-01-01 09:00Z'", "'2020-01-01 08:30:00'"],
+        "VARCHAR": ["'1'", "'01'", "'x'"],
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("database", "kind"), [(each, kind) for each in NATIVE for kind in NATIVE[each]], indirect=["database"]
+)
+def test_a_databases_own_types(database, kind):
+    cells = [*NATIVE[database.dialect][kind], "NULL"]
+    rows = ", ".join(f"({cell}, {copy}, 'k{index}')" for index, cell in enumerate(cells) for copy in range(2))
+    setup = ["CREATE TYPE mood AS ENUM ('z', 'a', 'B')"] if kind == "mood" else []
+    setup += [
+        "DROP TABLE IF EXISTS t",
+        f"CREATE TABLE t (x {kind}, z INT, y TEXT)",
+        f"INSERT INTO t VALUES {rows}",
+    ]
+    for statement in setup:
+        database.owner.connection.execute(statement)
+    data = database.table("t")
+    model = assert_fits_as_the_kernel(data, data, algorithm="cart", prune="none")
+    assert model.n_leaves >= 3 and model.evaluate(data).accuracy == model.training_score
+    assert_statements_name_the_splits(database, model, model.queries)
+    assert fit_in_place(data, group="x", cv=2).held_out.n_rows == 8
 
 
 @on(*LOCAL, SLOW_ON_SPARK)
@@ -87,6 +140,7 @@ OWN_WORDS = [
 ]
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 @pytest.mark.parametrize("name", ["melted", "routed", "counts", "rows", "series", "trees"])
 def test_tables_and_columns_may_be_named_like_the_statements_own(database, name):

@@ -89,6 +89,7 @@ def test_a_model_answers_on_a_database_as_on_arrow(database, n_classes):
         assert [row["prediction"] for row in found] == pytest.approx(expected["prediction"].to_pylist())
 
 
+@pytest.mark.slow
 @on(*LOCAL)
 @pytest.mark.parametrize("algorithm", ["id3", "cart"])
 def test_each_nodes_sql_finds_its_rows_and_its_gain(database, algorithm):
@@ -130,6 +131,7 @@ def test_auto_fetches_a_table_that_fits_and_leaves_a_larger_one_in_place(databas
     assert ["FROM orders" in each.queries[0].sql for each in (fetched, in_place)] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("derived", [False, True])
 def test_a_duckdb_relation(derived):
     engine, table = DuckDb(), random_table(1, 200, kinds=KINDS)
@@ -193,6 +195,15 @@ def test_a_password_in_the_users_query_is_masked(database, text):
     assert "hunter2" not in "".join(shown)
 
 
+def test_psycopg2(postgres):
+    table = random_table(1, 200, kinds=KINDS)
+    postgres.load(table)
+    with closing(pytest.importorskip("psycopg2").connect(postgres.reader_url)) as connection:
+        assert_fits_as_the_kernel(id3sql.Table(connection, "t"), table, max_depth=2, cv=2)
+        assert connection.info.transaction_status == 0  # Idle, as it was.
+
+
+@pytest.mark.slow
 @on("duckdb")
 def test_auto_fetches_a_tiny_table_that_is_wide(database):
     data = database.load(random_table(1, 20, kinds=["text"] * 201), "genes")

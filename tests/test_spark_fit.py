@@ -89,7 +89,9 @@ def test_spark_equals_duckdb(spark, tmp_path, name):
 def test_a_large_wide_table_gives_the_same_tree_in_place(spark, tmp_path, n_classes):
     table = random_table(2, 101_000, n_classes, kinds=["text", "float", "integer"] * 14)
     options = {"task": "classification" if n_classes else "regression", "max_depth": 2}
-    model = id3sql.fit(to_spark(spark, table, tmp_path), "y", strategy="sql", **options)
+    model = id3sql.fit(
+        to_spark(spark, table, tmp_path), "y", strategy="sql", holdout=0.2 if n_classes else None, **options
+    )
     assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))
 
 

@@ -31,6 +31,12 @@ def source_changed() -> Id3SqlError:
     )
 
 
+def not_utf8() -> Id3SqlError:
+    return Id3SqlError(
+        "A text column holds bytes that are not UTF-8. Read its source with the right encoding."
+    )
+
+
 def interrupt_behind(error: BaseException | None) -> KeyboardInterrupt | None:
     """Libraries such as Py4J answer Ctrl-C with errors of their own."""
     while error is not None and not isinstance(error, KeyboardInterrupt):

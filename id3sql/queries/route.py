@@ -61,16 +61,19 @@ class Routing(NamedTuple):
         """Ends with labelled rows: `node`, `label` or `target` and `centre`, any `weight`, and `columns`."""
         table, dialect = self.table, self.table.functions.dialect
         node = self.case()
+        before = self.keys.ctes(table, len(self.routes)) if self.keys else []
+        where = "" if before else f"WHERE {table.is_labelled}"
         if dialect.name == "spark" and (node.count("WHEN ") >= LARGE_FROM_TESTS or self._reads_many_columns):
-            # As `spark_sized`, and it drops the rows of no node, for which a filter would repeat the CASE.
-            node = f"explode(array_compact(array({node})))"
+            sized = spark_sized(dialect, node, table.columns[table.label].reference)
+            before.append(Cte("placed", "Find each row's node", Select(["*", f"{sized} AS id3sql_node"])))
+            # This drops the rows of no node, for which a filter would repeat the CASE.
+            node = "explode(array_compact(array(id3sql_node)))"
         items = [f"{node} AS node"]
         items.append(
             f"{table.exact_label} AS label" if self.centres is None else f"{table.target()} AS target"
         )
         items += [f"{self.weight} AS weight"] if self.weight else []
-        before = self.keys.ctes(table, len(self.routes)) if self.keys else []
-        select = Select([*items, *columns], "" if before else f"WHERE {table.is_labelled}", hint=hint)
+        select = Select([*items, *columns], where, hint=hint)
         materialized = table.functions.materializes
         ctes = [*before, Cte("routed", "Filter each row into its node", select, materialized)]
         if self.centres is not None:
@@ -86,9 +89,9 @@ class Routing(NamedTuple):
 
     @property
     def _reads_many_columns(self) -> bool:
-        """Spark's planning time doubles with each column that a select item or a filter reads.
+        """Spark's planning time doubles with each column that a CASE reads and a later item renames.
 
-        It derives constraints for every mix of the columns' old and new names, but none from a generator.
+        It derives a constraint for every mix of old and new names. A generator between the two stops that.
         """
         tested = {feature for route in self.routes for feature in route.tree.feature.tolist()} - {LEAF}
         return len(tested) > _FEW_COLUMNS or bool(self.keys and self.keys.values)

@@ -10,7 +10,7 @@ from id3sql.backends.protocol import LevelResult, result_column
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import to_arrow, to_numpy
 from id3sql.core.data.strings import texts
-from id3sql.core.errors import source_changed
+from id3sql.core.errors import not_utf8, source_changed
 from id3sql.queries.level import LevelStatement
 
 # SQLite gives these as integers.
@@ -24,6 +24,10 @@ def stored_values(column: pa.ChunkedArray, kind: str, storage: pa.DataType) -> p
         is_true = pc.is_in(values.cast(pa.string()), value_set=texts(["true", "1"]))
         return pc.if_else(values.is_valid(), is_true, pa.nulls(len(values), pa.bool_()))
     values = values.cast(storage)
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        raise not_utf8() from None
     # Adding 0 turns -0.0 into 0.0.
     return pc.add(values, to_arrow(np.zeros(len(values)))) if storage == pa.float64() else values
 

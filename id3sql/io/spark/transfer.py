@@ -8,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from id3sql.core.errors import not_utf8
+
 _NAMES_OF_ARROW = {"int16": "smallint", "int32": "int", "int64": "bigint", "bool": "boolean"}
 
 
@@ -30,7 +32,24 @@ def download(frame: Any) -> pa.Table:
 
     if hasattr(type(frame), "toArrow"):
         return frame.toArrow()
-    return rows_to_arrow(frame.collect(), to_arrow_schema(frame.schema))
+    return rows_to_arrow(_collect(frame), to_arrow_schema(frame.schema))
+
+
+def _collect(frame: Any) -> list[Any]:
+    """Bytes that are not UTF-8 raise on Connect, and elsewhere become U+FFFD, which real text can hold."""
+    try:
+        rows = frame.collect()
+    except UnicodeDecodeError:
+        raise not_utf8() from None
+    texts = [index for index, (_, kind) in enumerate(frame.dtypes) if kind == "string"]
+    suspects = [f"c{index}" for index in texts if any("\ufffd" in (row[index] or "") for row in rows)]
+    if suspects:
+        numbered = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
+        if numbered.where(
+            " OR ".join(f"{each} <> decode(BINARY({each}), 'UTF-8')" for each in suspects)
+        ).take(1):
+            raise not_utf8()
+    return rows
 
 
 def download_batches(frame: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from id3sql.backends.binned.spark.serialized_blocks import bytes_of
 from id3sql.core.compiling import compiled, numba_is_loaded
 from id3sql.core.data.columns import Categories, to_arrow
-from id3sql.core.errors import Id3SqlError
+from id3sql.core.errors import not_utf8
 
 # None of these bytes occurs in UTF-8. END ends each cell. NULL has two, since one is a letter in Latin-1.
 END, NULL = 0xFF, b"\xfe\xc0"
@@ -32,7 +32,7 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
     with np.errstate(over="ignore"):
         n_entries = split(words, table, entries, np.zeros(n_columns, np.uint64), indices)
     if n_entries < 0:
-        raise _not_utf8()
+        raise not_utf8()
     entries = entries[1 : n_entries + 1].astype(np.int64)
     entries = entries[entries[:, _INDEX] > 0]
     # Seen with these offsets, every other string of the content is a value's first occurrence.
@@ -42,7 +42,7 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
     try:
         values = strings.take(to_arrow(2 * np.argsort(entries[:, _COLUMN], kind="stable"))).cast(pa.string())
     except pa.ArrowInvalid as error:
-        raise _not_utf8() from error
+        raise not_utf8() from error
     counts = np.bincount(entries[:, _COLUMN], minlength=n_columns)
     return [
         Categories(
@@ -50,12 +50,6 @@ def split_columns(rows: list[pa.Array], n_columns: int) -> list[Categories]:
         )
         for cells, count, end in zip(indices, counts, np.cumsum(counts), strict=True)
     ]
-
-
-def _not_utf8() -> Id3SqlError:
-    return Id3SqlError(
-        "A text column holds bytes that are not UTF-8. Read its source with the right encoding."
-    )
 
 
 def _split(
