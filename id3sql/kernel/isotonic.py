@@ -11,7 +11,7 @@ import numpy as np
 
 from id3sql.core.compiling import compilable
 
-_POOLING_SWEEPS = 8
+_POOLING_SWEEPS = 30
 
 
 class Splits(NamedTuple):
@@ -97,18 +97,25 @@ def _push_children(splits: Splits, node: int, region: np.ndarray, stack: np.ndar
     return n_pending + (on_right != 0)
 
 
-def pool_leaves(pairs: np.ndarray, weights: np.ndarray, values: np.ndarray, raised: np.ndarray) -> None:
+def pool_leaves(
+    pairs: np.ndarray, weights: np.ndarray, values: np.ndarray, moved: np.ndarray, raised: np.ndarray
+) -> None:
     """Change `values` little, so that no pair's first is above its second. Pairs are in topological order.
 
-    Averaging each pair that is out of order comes near an isotonic regression. What is left is settled by
-    the mean of the least monotone values above these and the greatest below them.
+    Hildreth's method comes near the isotonic regression: it pools each pair that is out of order, and takes
+    back what a pair has `moved` once that is no longer needed. What is left is settled by the mean of the
+    least monotone values above these and the greatest below them.
     """
     for _ in range(_POOLING_SWEEPS):
         for pair in range(len(pairs)):
             low, high = pairs[pair, 0], pairs[pair, 1]
-            if values[low] > values[high]:
-                share = weights[high] / (weights[low] + weights[high])
-                values[low] = values[high] = values[low] + share * (values[high] - values[low])
+            if values[low] > values[high] or moved[pair]:
+                amount = max(
+                    (values[low] - values[high]) / (1 / weights[low] + 1 / weights[high]), -moved[pair]
+                )
+                moved[pair] += amount
+                values[low] -= amount / weights[low]
+                values[high] += amount / weights[high]
     for node in range(len(values)):
         raised[node] = values[node]
     for pair in range(len(pairs)):

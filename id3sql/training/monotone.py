@@ -38,7 +38,8 @@ def with_monotone_values(tree: Nodes, features: Sequence[Feature], directions: n
     while (n_pairs := run(list_borders, splits, leaves, *scratch, pairs)) > len(pairs):
         pairs = np.empty((n_pairs, 2), np.uint32)
     last = np.array(tree.values[:, -1])
-    run(pool_leaves, pairs[:n_pairs], np.array(tree.rows), last, np.empty(len(tree)))
+    run(pool_leaves, pairs[:n_pairs], np.array(tree.rows), last, np.zeros(n_pairs), np.empty(len(tree)))
+    last = np.clip(last, tree.values[:, -1].min(), tree.values[:, -1].max())
     return replace(
         tree, stored_values=last[:, None] if tree.regression else np.column_stack([1 - last, last])
     )

@@ -19,6 +19,7 @@ from id3sql.kernel.boosting import losses
 from id3sql.kernel.boosting.tree import GrowthParams
 
 _MAX_LEAVES_BY_DEPTH = 4096
+_ROWS_BEYOND_QUANTILE = 15
 # Where a class or a count is rare, Newton's step on a log scale overshoots by far.
 _MAX_LOG_STEP = 3.0
 _LOSSES = {
@@ -36,23 +37,46 @@ def with_defaults(options: Options, table: TrainingTable) -> Options:
         raise Id3SqlError(
             f"Boosting needs two classes, but {label.name!r} has one class: {label.values[0]!r}."
         )
-    n_rows = table.n_observations
-    is_large = n_rows >= 100_000
-    by_depth = (
-        None if options.max_depth is None else min(2 ** min(options.max_depth, 30), _MAX_LEAVES_BY_DEPTH)
-    )
-    defaults: dict[str, Any] = {
-        "learning_rate": 0.1,
-        "max_leaves": by_depth or (31 if not is_large else 63 if n_rows < 1_000_000 else 127),
-        "max_depth": None if options.max_leaves else 10,
-        "min_samples_leaf": min(max(round(n_rows / 200), 1), 20),
-        "max_features": "all",
-        "subsample": 1.0,
-        "l2_regularization": 1.0,
-    }
+    defaults = _for_stopping(table) if options.early_stopping else _for_fixed_rounds(table)
+    if options.quantile is not None:  # A leaf with few rows beyond its quantile would place it too near.
+        n_rows = min(
+            _ROWS_BEYOND_QUANTILE / min(options.quantile, 1 - options.quantile), table.n_observations / 10
+        )
+        defaults["min_samples_leaf"] = max(defaults["min_samples_leaf"], round(n_rows))
+    if options.max_depth is not None:  # Either limit on size replaces both defaults.
+        defaults["max_leaves"] = min(2 ** min(options.max_depth, 30), _MAX_LEAVES_BY_DEPTH)
+    if options.max_leaves is not None:
+        defaults["max_depth"] = None
     return replace(
         options, **{name: value for name, value in defaults.items() if getattr(options, name) is None}
     )
+
+
+def _for_stopping(table: TrainingTable) -> dict[str, Any]:
+    """Few rows need small, varied steps, and can afford many. Many rows need large trees."""
+    n_rows, n_features = table.n_observations, len(table.mapper.features)
+    is_small, is_large = n_rows < 20_000, n_rows >= 200_000
+    return {
+        "learning_rate": 0.05 if is_small and table.mapper.n_classes <= 2 else 0.1,
+        "max_leaves": 63 if n_rows < 2_000_000 else 255,
+        "max_depth": 10,
+        "min_samples_leaf": min(max(round(n_rows / 400), 2), 20) if n_rows >= 40 else 1,
+        "max_features": max(round((0.5 if is_large else 0.3) * n_features), math.ceil(math.sqrt(n_features))),
+        "subsample": 1.0 if is_large else 0.8,
+        "l2_regularization": 3.0 if table.mapper.n_classes <= 2 else 1.0,
+    }
+
+
+def _for_fixed_rounds(table: TrainingTable) -> dict[str, Any]:
+    """Those of scikit-learn and LightGBM. Sampling pays only where more rounds can make up for it."""
+    return {
+        "learning_rate": 0.1,
+        "max_leaves": 31,
+        "min_samples_leaf": min(math.ceil(table.n_observations / 20), 20),
+        "max_features": len(table.mapper.features),
+        "subsample": 1.0,
+        "l2_regularization": 0.0,
+    }
 
 
 def loss_of(options: Options, n_classes: int) -> int:
