@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from id3sql.kernel.boosting.tree import COUNT, GRADIENT, HESSIAN, GrowingTree, i
 
 _ROWS_AT_ONCE = 2**COUNT_BITS - 1
 _FEATURES_AT_ONCE = 64  # Their cells stay in the processor's cache.
-_PREFETCH_DISTANCE = 16
+_PREFETCH_DISTANCE = 32
 N_DRAWN, N_PARTITIONED, SQUARES = range(3)  # Of `ShardArrays.state`.
 
 
@@ -74,16 +74,31 @@ def count_batch(shard: ShardArrays, tree: GrowingTree, first_bin: np.ndarray, pa
 
 @compilable
 def _add_rows(shard: ShardArrays, rows: np.ndarray, first_feature: int, first_bins: np.ndarray) -> None:
-    """This loop is most of a fit's time."""
-    codes, gradients, cells = shard.codes, shard.gradients, shard.cells
-    last, one = np.uint64(len(rows) - 1), np.uint64(1)
-    for index in range(np.uint64(len(rows))):
-        row, ahead = np.uint64(rows[index]), rows[min(index + np.uint64(_PREFETCH_DISTANCE), last)]
-        prefetch(codes[:, first_feature:], ahead)
-        prefetch(gradients, 2 * np.int64(ahead))
-        gradient, hessian, own = gradients[row + row], gradients[row + row + one], codes[row, first_feature:]
-        for feature in range(np.uint64(len(first_bins))):
-            add_pair(cells, np.uint64(first_bins[feature]) + own[feature], gradient, hessian)
+    """This loop is most of a fit's time. Four rows at once keep more additions in flight."""
+    codes, cells = shard.codes[:, first_feature : first_feature + len(first_bins)], shard.cells
+    for index in range(0, len(rows), 4):
+        a, b = _take_row(codes, shard.gradients, rows, index), _take_row(codes, shard.gradients, rows, index + 1)
+        c, d = _take_row(codes, shard.gradients, rows, index + 2), _take_row(codes, shard.gradients, rows, index + 3)
+        for offset in range(np.uint64(len(first_bins))):
+            first, feature = np.uint64(first_bins[offset]), np.uint64(first_feature) + offset
+            bin_a, bin_b = first + shard.codes[a[0], feature], first + shard.codes[b[0], feature]
+            bin_c, bin_d = first + shard.codes[c[0], feature], first + shard.codes[d[0], feature]
+            add_pair(cells, bin_a, a[1], a[2])
+            add_pair(cells, bin_b, b[1], b[2])
+            add_pair(cells, bin_c, c[1], c[2])
+            add_pair(cells, bin_d, d[1], d[2])
+
+
+@compilable
+def _take_row(codes: np.ndarray, gradients: np.ndarray, rows: np.ndarray, index: int) -> tuple[Any, Any, Any]:
+    """A row's number, gradient and hessian; past the last row, zeros to add. A later row is prefetched."""
+    last = len(rows) - 1
+    ahead = np.int64(rows[np.uint64(min(index + _PREFETCH_DISTANCE, last))])
+    prefetch(codes, ahead)
+    prefetch(codes[:, -1:], ahead)
+    prefetch(gradients, 2 * ahead)
+    row, mask = np.uint64(rows[np.uint64(min(index, last))]), -np.int64(index <= last)
+    return row, gradients[row + row] & mask, gradients[row + row + np.uint64(1)] & mask
 
 
 @compilable
