@@ -7,13 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import accuracy
+from benchmarks import accuracy, boosting_accuracy
 from benchmarks.pages import markdown_table, replace_section
 
 SUITES = {
     "spark": ["benchmarks.on_spark", "spark"],
     "connect": ["benchmarks.on_spark", "connect"],
     "embedded": ["benchmarks.embedded"],
+    "databases": ["benchmarks.databases"],
+    "boosting": ["benchmarks.boosting", "embedded"],
+    "boosting-spark": ["benchmarks.boosting", "spark"],
     "features": ["benchmarks.features"],
     "scale": ["benchmarks.scale"],
 }
@@ -57,6 +60,7 @@ COLUMNS = [
     ("Must / aim", "must", lambda row: f"{row['must']:g} / {row['aim'] or '-'}"),
     ("Bare scan", "scan_seconds", lambda row: seconds(row["scan_seconds"])),
     ("Test score / peer's", "score", lambda row: pair(row, "score", lambda score: f"{100 * score:.1f}")),
+    ("AUC / peer's", "auc", lambda row: pair(row, "auc", lambda auc: f"{auc:.4f}")),
     ("Training / peer's", "training", lambda row: pair(row, "training", lambda score: f"{100 * score:.1f}")),
     ("Nodes", "nodes", lambda row: f"{row['nodes']:,}"),
     ("Peak MB", "peaks", lambda row: memory(row["peaks"])),
@@ -68,6 +72,16 @@ def table_of(rows):
     columns = [column for column in COLUMNS if any(row.get(column[1]) is not None for row in rows)]
     cells = [["" if row.get(key) is None else text(row) for _, key, text in columns] for row in rows]
     return markdown_table([heading for heading, _, _ in columns], cells)
+
+
+def accuracy_table(data_folder, peers_file):
+    results = accuracy.compare(data_folder, peers_file)
+    digits = {name: 2 if name.endswith("log_loss") else 1 for name in results}
+    results = results.drop(columns="forest_leaves").round(digits).reset_index()
+    return markdown_table(results.columns, results.to_numpy())
+
+
+ON_REAL_TABLES = {"accuracy": accuracy_table, "boosting-accuracy": boosting_accuracy.compare}
 
 
 def run_suite(arguments, only):
@@ -87,26 +101,27 @@ def run_suite(arguments, only):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)} and accuracy; by default all")
+    parser.add_argument(
+        "suites", nargs="*", help=f"some of {', '.join([*SUITES, *ON_REAL_TABLES])}; by default all"
+    )
     parser.add_argument(
         "--only", default="", help="run the rows that match this pattern, and only print them"
     )
     parser.add_argument("--real", type=Path, help="a folder with data/*.csv and expected/peer-accuracy.csv")
     arguments = parser.parse_args()
-    for name in arguments.suites or [*SUITES, "accuracy"]:
-        if name != "accuracy":
+    for name in arguments.suites or [*SUITES, *ON_REAL_TABLES]:
+        if name in SUITES:
             real = [str(arguments.real / "data")] if arguments.real and name == "features" else []
             tables = {
                 section: table_of(rows)
                 for section, rows in run_suite([*SUITES[name], *real], arguments.only).items()
             }
         elif arguments.real:
-            results = accuracy.compare(
-                arguments.real / "data", arguments.real / "expected" / "peer-accuracy.csv"
-            )
-            digits = {name: 2 if name.endswith("log_loss") else 1 for name in results}
-            results = results.drop(columns="forest_leaves").round(digits).reset_index()
-            tables = {"accuracy": markdown_table(results.columns, results.to_numpy())}
+            tables = {
+                name: ON_REAL_TABLES[name](
+                    arguments.real / "data", arguments.real / "expected" / "peer-accuracy.csv"
+                )
+            }
         else:
             tables = {}
         for section, text in tables.items():

@@ -18,6 +18,7 @@ import id3sql.sklearn
 from benchmarks import peers
 from benchmarks import tables as t
 from benchmarks.measuring import measure, report, wanted
+from benchmarks.peers import as_matrix
 
 LOAN = Path(__file__).parents[1] / "sample_data" / "loan.csv"
 
@@ -65,10 +66,6 @@ def start_up(folder):
             seconds=time.perf_counter() - started,
             peer_seconds=measure(pandas)[1],
         )
-
-
-def as_matrix(frame):
-    return frame.drop(columns=t.LABEL).apply(peers.codes).to_numpy("float32")
 
 
 def ways_in(folder):

@@ -11,8 +11,8 @@ from benchmarks.tables import LABEL
 MAX_DEPTH = 30
 
 
-def fit(case, frame):
-    table = case.table
+def prepare(table, frame):
+    """The fitted stages that make the column `features`, and the name of the label's column after them."""
     text = [name for name, kind in frame.dtypes if kind == "string"]
     numbers = [name for name, kind in frame.dtypes if kind != "string" and name != LABEL]
     indexed, stages = [f"{name}_index" for name in text], []
@@ -30,7 +30,12 @@ def fit(case, frame):
             inputCols=[each for each in indexed if each != target] + numbers, outputCol="features"
         )
     )
-    preparation = Pipeline(stages=stages).fit(frame)
+    return Pipeline(stages=stages).fit(frame), target
+
+
+def fit(case, frame):
+    table = case.table
+    preparation, target = prepare(table, frame)
     vectors = preparation.transform(frame).select("features", target).cache()
     settings = {
         "labelCol": target,

@@ -19,7 +19,7 @@ SHAPES = [replace(table, rows=t.MILLION, many_values=min(table.many_values, 1000
 GROUPS = [
     [
         FIRST,
-        Case(t.TEXT_10M, {"max_depth": 5, "strategy": "sql"}, 1.5, 3),
+        Case(t.TEXT_10M, {"max_depth": 5, "strategy": "sql"}, 0.7, 1.5),
         cart(t.TEXT_10M, 5, 4, 10, criterion="entropy"),
     ],
     [

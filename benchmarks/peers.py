@@ -32,6 +32,10 @@ def codes(cells):
     return cells.cat.codes if isinstance(cells.dtype, pd.CategoricalDtype) else cells
 
 
+def as_matrix(frame):
+    return frame.drop(columns=LABEL).apply(codes).to_numpy("float32")
+
+
 def quality(predicted, actual, classes):
     return (
         np.mean(predicted == actual) if classes else 1 - np.mean((predicted - actual) ** 2) / np.var(actual)

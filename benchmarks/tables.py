@@ -50,7 +50,7 @@ class Table:
         """A folder of at least two files, written on first use."""
         folder = FOLDER / "-".join(str(value) for value in vars(self).values())
         if not folder.exists():
-            temporary = folder.with_name(folder.name + "-draft")
+            temporary = folder.with_name(folder.name + "-partial")
             temporary.mkdir(parents=True, exist_ok=True)
             cells_a_file = 20 * _ROWS_A_FILE
             n_files = 2 * -(-self.rows * (self.text + self.numeric) // (2 * cells_a_file))

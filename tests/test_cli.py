@@ -319,3 +319,20 @@ def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
     id3sql.load("~/m.json").save("~/copy.json")
     assert Path("copy.json").read_bytes() == Path("m.json").read_bytes()
     assert "also an input" in cli("predict m.json loan.csv --out=~/loan.csv", status=1).err
+
+
+def test_boost(cli):
+    flags = "--rounds 7 --no-early-stopping --l2 2 --max-features 0.75 --positive no --monotone humidity=1"
+    assert (
+        "probability of no never falls with humidity"
+        in cli(f"boost weather.csv -l play {flags} -o m.json").out
+    )
+    model = id3sql.load("m.json")
+    assert (model.n_rounds, model.options.l2_regularization, model.options.max_features) == (7, 2, 0.75)
+    predicted = [
+        row["prediction"] for row in csv.DictReader(io.StringIO(cli("predict m.json weather.csv").out))
+    ]
+    assert predicted == list(model.predict("weather.csv").prediction)
+    assert json.loads(cli("show m.json --json").out)["kind"] == "boosting"
+    assert "is a boosted model" in cli("show m.json --format svg", status=1).err
+    assert "like income=-1" in cli("boost weather.csv -l play --monotone humidity", status=2).err

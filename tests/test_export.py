@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+from generators import random_table
 from sql_engines import DuckDb, Spark, rows_of
 from sql_tables import AWKWARD, awkward_table, probing_rows, typed_table
 
@@ -108,6 +109,19 @@ def test_forests_and_their_ties(engine, n_classes, class_weight):
     assert_agrees(engine, forest, rows, probabilities=True)
     if n_classes == 2:
         assert_agrees(engine, forest, rows, positive="k1", threshold=1 / 3)
+
+
+@on_all_engines
+@pytest.mark.parametrize(
+    ("n_classes", "options"),
+    [(2, {}), (3, {"class_weight": "balanced"}), (0, {"loss": "absolute"}), (0, {"loss": "poisson"})],
+)
+def test_boosting(engine, n_classes, options):
+    table = random_table(1, 200, n_classes)
+    if not n_classes:
+        table = table.set_column(table.num_columns - 1, "y", pa.array(np.abs(table["y"])))
+    model = id3sql.fit_boosting(table, "y", n_estimators=4, early_stopping=False, max_leaves=6, **options)
+    assert_agrees(engine, model, random_table(2, 100, n_classes, gaps=0.3), probabilities=bool(n_classes))
 
 
 @on_all_engines

@@ -232,3 +232,11 @@ def test_a_spark_udf_reads_times_in_the_sessions_zone(spark, tmp_path, monkeypat
         frame = spark.range(48).selectExpr("timestamp_seconds(1717200000 + id * 3600) AS t", "id AS row")
         udf = mlflow.pyfunc.spark_udf(spark, str(tmp_path / "model"))
         assert column(frame.withColumn("y", udf("t")), "y") == [True] * 24 + [False] * 24
+
+
+def test_a_boosted_model_is_served(tmp_path):
+    table = pd.DataFrame({"x": range(60), "y": ["low"] * 40 + ["high"] * 20})
+    model = id3sql.fit_boosting(table, "y", features=["x"], n_estimators=20)
+    id3sql.mlflow.save_model(model, tmp_path / "model")
+    assert list(mlflow.pyfunc.load_model(str(tmp_path / "model")).predict(table)) == list(table.y)
+    assert id3sql.mlflow.load_model(tmp_path / "model").figures == model.figures

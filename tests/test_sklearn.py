@@ -20,6 +20,8 @@ import id3sql
 from id3sql.sklearn import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
+    GBTClassifier,
+    GBTRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -43,6 +45,8 @@ def X(churn):
         DecisionTreeRegressor(),
         RandomForestClassifier(n_estimators=5),
         RandomForestRegressor(n_estimators=5),
+        GBTClassifier(n_estimators=30, learning_rate=0.3),
+        GBTRegressor(n_estimators=30, learning_rate=0.3),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -172,3 +176,12 @@ def test_whole_weights_are_repeated_rows():
     repeated = DecisionTreeClassifier().fit(X.repeat(counts, axis=0), y.repeat(counts))
     assert weighted.model_.root.n_rows == 200
     assert np.array_equal(weighted.predict_proba(X), repeated.predict_proba(X))
+
+
+def test_a_boosted_estimator_constrains_the_last_class(churn, X):
+    y = churn.churned.map({"yes": "gone", "no": "stays"})
+    estimator = GBTClassifier(n_estimators=20, monotone={"support_calls": -1}).fit(X, y)
+    model = id3sql.fit_boosting(X.assign(y=y), "y", n_estimators=20, monotone={"support_calls": 1})
+    assert (estimator.n_estimators_, model.positive) == (model.n_rounds, "gone")
+    expected = model.predict(X, probabilities=True).probability_gone
+    np.testing.assert_array_equal(estimator.predict_proba(X)[:, 0], expected)

@@ -211,3 +211,18 @@ def test_a_forest_and_its_estimator_are_saved_alone(table, local, tmp_path):
         ml.RandomForestRegressionModel.load(path)
     with pytest.raises(Exception, match="already exists"):
         fitted.save(path)
+
+
+@pytest.mark.slow
+def test_boosted_stages_are_fitted_saved_and_scored(table, local, tmp_path):
+    params = {"featureCols": FEATURES, "maxIter": 5, "stepSize": 0.3, "earlyStopping": False}
+    options = {"features": FEATURES, "n_estimators": 5, "learning_rate": 0.3, "early_stopping": False}
+    ml.GBTClassifier(labelCol="left.us", **params).fit(table).save(str(tmp_path / "stage"))
+    scored = ml.GBTClassificationModel.load(str(tmp_path / "stage")).transform(table).collect()
+    expected = id3sql.fit_boosting(local, "left.us", **options).predict(local, probabilities=True)
+    assert [row.probability[1] for row in scored] == pytest.approx(list(expected.probability_yes))
+    scored = (
+        ml.GBTRegressor(labelCol="spend", lossType="poisson", **params).fit(table).transform(table).collect()
+    )
+    expected = id3sql.fit_boosting(local, "spend", loss="poisson", **options).predict(local)
+    assert [row.prediction for row in scored] == pytest.approx(list(expected.prediction))

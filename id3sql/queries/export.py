@@ -87,7 +87,9 @@ def output_expressions(
 
     @functools.cache
     def raw_score(column: int) -> str:
-        terms = [literals.number(dialect, ensemble.base[column])] if model.learner == "boosting" else []
+        terms = (
+            [literals.number(dialect, ensemble.base[column].item())] if model.learner == "boosting" else []
+        )
         for tree, (writer, own) in enumerate(zip(writers, values, strict=True)):
             if 0 <= (index := column - ensemble.first_column(tree, width)) < width:
                 terms.append(writer.case(_numbers(dialect, own[:, index])))

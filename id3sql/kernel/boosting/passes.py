@@ -77,8 +77,14 @@ def _add_rows(shard: ShardArrays, rows: np.ndarray, first_feature: int, first_bi
     """This loop is most of a fit's time. Four rows at once keep more additions in flight."""
     codes, cells = shard.codes[:, first_feature : first_feature + len(first_bins)], shard.cells
     for index in range(0, len(rows), 4):
-        a, b = _take_row(codes, shard.gradients, rows, index), _take_row(codes, shard.gradients, rows, index + 1)
-        c, d = _take_row(codes, shard.gradients, rows, index + 2), _take_row(codes, shard.gradients, rows, index + 3)
+        a, b = (
+            _take_row(codes, shard.gradients, rows, index),
+            _take_row(codes, shard.gradients, rows, index + 1),
+        )
+        c, d = (
+            _take_row(codes, shard.gradients, rows, index + 2),
+            _take_row(codes, shard.gradients, rows, index + 3),
+        )
         for offset in range(np.uint64(len(first_bins))):
             first, feature = np.uint64(first_bins[offset]), np.uint64(first_feature) + offset
             bin_a, bin_b = first + shard.codes[a[0], feature], first + shard.codes[b[0], feature]
