@@ -52,8 +52,8 @@ class Model(FittedModel):
     def predict(self, data: Any, *, method: str = "udf", **options: Any) -> Any:
         """The same kind of table, its columns untouched, plus `prediction`.
 
-        Options: `probabilities`, `explain`, `interval`, `output`, `positive` with `threshold`,
-        and `on_unseen`.
+        Options: `probabilities`, `explain`, `contributions`, `reasons`, `interval`, `output`, `positive`,
+        `threshold` and `on_unseen`.
         On Spark, `method="sql"` uses a CASE expression in place of the UDF. A database's table gives a
         lazy table, whose `sql` is that of `to_sql`.
         """
@@ -71,7 +71,12 @@ class Model(FittedModel):
                 if method == "sql":
                     return predict_by_case(self, source, predictor.outputs)
                 return predict_by_udf(source, predictor)
-            added = pa.Table.from_batches(source.map(predictor, predictor.column_names), predictor.schema)
+            names = predictor.column_names
+            # The explainer has threads of its own, so it takes one batch at a time.
+            batches = (
+                map(predictor, source.read(names)) if outputs.needs_shap else source.map(predictor, names)
+            )
+            added = pa.Table.from_batches(list(batches), predictor.schema)
             predictor.unseen.warn_if_most()
             return source.with_columns(added)
 

@@ -176,6 +176,10 @@ TREE_RULES = together(
 PREDICTION = together(
     _prediction("--probabilities", is_flag=True, help="Add a probability_<class> column for each class."),
     _prediction("--explain", is_flag=True, help="Add node_id and rule."),
+    _prediction("--contributions", is_flag=True, help="Add each feature's SHAP value. Not for sql."),
+    _prediction(
+        "--reasons", type=int, metavar="K", help="Add the K columns that push a row up the most. Not for sql."
+    ),
     _prediction(
         "--interval",
         type=float,
@@ -189,7 +193,9 @@ PREDICTION = together(
         metavar="COLUMN",
         help="The prediction column's name.",
     ),
-    _prediction("--positive", metavar="CLASS", help="The class that --threshold applies to."),
+    _prediction(
+        "--positive", metavar="CLASS", help="The class for --threshold, --contributions and --reasons."
+    ),
     _prediction("--threshold", type=float, help="Predict the positive class from this probability on."),
 )
 

@@ -83,7 +83,7 @@ def on_spark(model: Model, spark: SparkTables, file: File, options: dict[str, An
     def batches() -> Iterator[pa.RecordBatch]:
         waiting = new_schema.empty_table()
         for cells, typed in table.cells_beside(needed):
-            batch_predictor(typed)
+            batch_predictor.count_unseen(typed)
             while waiting.num_rows < cells.num_rows:
                 waiting = pa.concat_tables([waiting, pa.Table.from_batches([next(new_batches)])])
             new_columns = [column.combine_chunks() for column in waiting.slice(0, cells.num_rows).columns]
@@ -120,7 +120,7 @@ def _counting_unseen(
     batches: Iterator[pa.RecordBatch], batch_predictor: BatchPredictor
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        batch_predictor(batch)
+        batch_predictor.count_unseen(batch)
         yield batch
     _note_unseen(batch_predictor)
 

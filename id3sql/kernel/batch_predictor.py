@@ -11,6 +11,8 @@ from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.explanations import rules_by_row
 from id3sql.core.model.fitted import FittedModel, FittedTree
 from id3sql.core.model.outputs import Outputs
+from id3sql.core.model.reasons import leading_columns, reason_texts
+from id3sql.kernel.explainer import Explainer
 from id3sql.kernel.predictor import Predictor
 from id3sql.kernel.router import Router
 from id3sql.kernel.unseen import UnseenRows
@@ -39,6 +41,26 @@ class _Bounds:
         return [predicted + factor * spreads for factor in self.factors]
 
 
+class _ShapColumns:
+    """Contributions and reasons."""
+
+    def __init__(self, model: FittedModel, router: Router, outputs: Outputs) -> None:
+        self.explainer, self.outputs = Explainer(model, router, outputs.explained), outputs
+        self.features, self.all_names = router.features, [feature.name for feature in model.features]
+
+    def arrays(self, columns: list[Cells], codes: np.ndarray, predicted: np.ndarray) -> list[pa.Array]:
+        contributions, bases = self.explainer.contributions(codes, predicted)
+        arrays = []
+        if self.outputs.contributions:
+            used = {each.name: to_arrow(row) for each, row in zip(self.features, contributions, strict=True)}
+            zeros = to_arrow(np.zeros(len(codes)))
+            arrays += [*(used.get(name, zeros) for name in self.all_names), to_arrow(bases)]
+        if self.outputs.reasons:
+            leading = leading_columns(contributions, len(self.outputs.reasons), self.explainer.rounding_error)
+            arrays += reason_texts(self.features, columns, codes, leading)
+        return arrays
+
+
 class BatchPredictor:
     """Maps a batch of rows to its predictions, probabilities and explanations."""
 
@@ -48,12 +70,14 @@ class BatchPredictor:
         self._bounds = None if outputs.interval is None else _Bounds(model, outputs.interval)
         if self._bounds:
             self.columns = self._bounds.columns_with(self.columns)
+        self._shap = _ShapColumns(model, predictor.router, outputs) if outputs.needs_shap else None
         # The whole model is sent to Spark's workers only for `explain=True`.
         self._tree_to_explain = model if outputs.explanation and isinstance(model, FittedTree) else None
         types = [pa.float64() if self.labels is None else self.labels.type]
         types += [pa.float64()] * (len(outputs.bounds) + len(outputs.probabilities))
         # Rules may be long, so the rows that have the same one share it.
         types += [pa.int32(), pa.dictionary(pa.int32(), pa.string())] if outputs.explanation else []
+        types += [pa.float64()] * len(outputs.contributions) + [pa.string()] * len(outputs.reasons)
         self.schema = pa.schema(zip(outputs.names, types, strict=True))
         self.unseen = UnseenRows()
 
@@ -83,7 +107,16 @@ class BatchPredictor:
         arrays += [to_arrow(scores[:, label]) for label in range(len(outputs.probabilities))]
         if self._tree_to_explain:
             arrays += [to_arrow(stops), rules_by_row(self._tree_to_explain, codes, stops, unseen >= 0)]
+        if self._shap:
+            arrays += self._shap.arrays(columns, codes, predicted)
         return arrays
+
+    def count_unseen(self, batch: pa.RecordBatch | pa.Table) -> None:
+        """For rows whose new columns are computed elsewhere."""
+        router = self.predictor.router
+        codes = router.encode(batch_cells(batch, self.columns[: len(router.features)]), batch.num_rows)
+        for part in self.predictor.predict(codes, with_scores=False):
+            self._count_unseen(self.predictor.unseen_counts(part.unseen), len(part.unseen))
 
     def _count_unseen(self, counts: dict[str, int], n_rows: int) -> None:
         if counts and self.outputs.refuses_unseen:

@@ -75,6 +75,7 @@ def output_expressions(
     comments: bool,
 ) -> list[str]:
     """An expression for each of `outputs.names`. The prediction is one of `labels`, or else a double."""
+    outputs.refuse_shap("Leave them out, or use predict with its default method.")
     if outputs.refuses_unseen:
         raise Id3SqlError(
             "on_unseen='error' is not available as SQL, where every row gets a prediction. "

@@ -20,6 +20,10 @@ from id3sql.queries.predicates import Columns, node_filters
 
 
 def predict_in_database(model: FittedModel, source: SqlSource, outputs: Outputs) -> Any:
+    outputs.refuse_shap(
+        "Fetch the rows first, as in model.predict(table.to_pandas(), ...); or give a Spark DataFrame; or "
+        "stream a large table to a file with `id3sql predict MODEL DATABASE --table NAME -o out.parquet`."
+    )
     outputs.require_columns(model, source.names)
     outputs.refuse_clashes(source.names, ignore_case=not source.dialect.folds_case)
     columns = database_columns(source, outputs.features_read(model), model.file_defaults)

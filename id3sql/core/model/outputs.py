@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Scores this close tie, so that the order in which a forest's are added never decides a class.
 CLASS_TIE = 1e-12
+_MAX_REASONS = 100
 
 
 class Cutoff(NamedTuple):
@@ -56,6 +57,14 @@ class Outputs:
     cutoff: Cutoff | None
     refuses_unseen: bool
     interval: float | None = None  # The share of new rows that should fall between the `bounds`.
+    contributions: tuple[str, ...] = ()  # One for each of the model's features, and then the base.
+    reasons: tuple[str, ...] = ()
+    # The class that those two are about: 0 for regression, and None for each row's predicted class.
+    explained: int | None = None
+
+    @property
+    def needs_shap(self) -> bool:
+        return bool(self.contributions or self.reasons)
 
     @property
     def bounds(self) -> tuple[str, ...]:
@@ -63,7 +72,14 @@ class Outputs:
 
     @property
     def names(self) -> list[str]:
-        return [self.prediction, *self.bounds, *self.probabilities, *self.explanation]
+        scores = [self.prediction, *self.bounds, *self.probabilities]
+        return [*scores, *self.explanation, *self.contributions, *self.reasons]
+
+    def refuse_shap(self, remedy: str) -> None:
+        """For the routes on which SQL computes the new columns."""
+        asked = [name for name in ("contributions", "reasons") if getattr(self, name)]
+        if asked:
+            raise Id3SqlError(f"SQL cannot compute {' or '.join(asked)}. {remedy}")
 
     def features_read(self, model: FittedModel) -> list[Feature]:
         """The model's `used_features`, and after them any that only the interval's width depends on."""
@@ -97,6 +113,8 @@ def plan_outputs(
     threshold: float | None = None,
     on_unseen: str = "route",
     interval: float | None = None,
+    contributions: bool = False,
+    reasons: int | None = None,
     **unknown: Any,
 ) -> Outputs:
     for name in unknown:
@@ -111,13 +129,19 @@ def plan_outputs(
         raise Id3SqlError(
             "A forest or a boosted model has no single rule for a row. Ask for reasons=3, or fit a tree."
         )
+    reason_names = _reason_names(reasons)
+    # Beside contributions or reasons, `positive` alone says what to explain, and moves no prediction.
+    only_explains = (contributions or reason_names) and model.classes and threshold is None
     outputs = Outputs(
         output,
         _probability_names(model.classes) if probabilities else (),
         ("node_id", "rule") if explain else (),
-        plan_cutoff(model, positive, threshold),
+        None if only_explains else plan_cutoff(model, positive, threshold),
         on_unseen == "error",
         None if interval is None else checked_interval(model, interval),
+        _contribution_names(model.features) if contributions else (),
+        reason_names,
+        _positive_class(model, positive) if model.classes else 0,
     )
     if output.casefold() in map(str.casefold, outputs.names[1:]):
         raise Id3SqlError(f"output={output!r} is the name of another new column. Choose a different one.")
@@ -138,8 +162,31 @@ def checked_interval(model: FittedModel, interval: Any) -> float:
 
 
 def _probability_names(classes: Sequence[Any]) -> tuple[str, ...]:
+    return _distinct([f"probability_{label if isinstance(label, str) else show(label)}" for label in classes])
+
+
+def _contribution_names(features: Sequence[Feature]) -> tuple[str, ...]:
+    """The base always has its plain name, so a feature named `base` gets `contribution_base_2`."""
+    base, *others = _distinct(["contribution_base", *(f"contribution_{each.name}" for each in features)])
+    return (*others, base)
+
+
+def _reason_names(count: Any) -> tuple[str, ...]:
+    if count is None:
+        return ()
+    if (
+        isinstance(count, bool)
+        or not isinstance(count, numbers.Integral)
+        or not 0 <= int(count) <= _MAX_REASONS
+    ):
+        raise Id3SqlError(
+            f"reasons must be how many to give, such as 3, and at most {_MAX_REASONS}, not {count!r}."
+        )
+    return tuple(f"reason_{rank + 1}" for rank in range(count))
+
+
+def _distinct(plain: Sequence[str]) -> tuple[str, ...]:
     """Spark and SQL ignore case in names, so after the class `Yes`, `yes` gets `probability_yes_2`."""
-    plain = [f"probability_{label if isinstance(label, str) else show(label)}" for label in classes]
     reserved = set(map(str.casefold, plain))
     names: dict[str, str] = {}  # By their folded form.
     for name in plain:
@@ -159,6 +206,10 @@ def plan_cutoff(model: FittedModel, positive: Any, threshold: float | None) -> C
     threshold = 0.5 if threshold is None else threshold
     if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
         raise Id3SqlError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
-    index = model.positive_index if positive is None else model.label.index_of(positive, "positive")
+    index = _positive_class(model, positive)
     assert index is not None
     return Cutoff(index, float(threshold))
+
+
+def _positive_class(model: FittedModel, positive: Any) -> int | None:
+    return model.positive_index if positive is None else model.label.index_of(positive, "positive")
