@@ -19,6 +19,8 @@ _HOMES = {
     "load": "api.storage",
     "BoostedModel": "api.boosting",
     "Condition": "core.model.conditions",
+    "Drift": "api.drift",
+    "Effects": "api.effects",
     "Evaluation": "api.evaluation",
     "ForestModel": "api.forest",
     "TreeModel": "api.tree",
@@ -32,6 +34,8 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from id3sql.api.boosting import BoostedModel as BoostedModel
     from id3sql.api.boosting import fit_boosting as fit_boosting
+    from id3sql.api.drift import Drift as Drift
+    from id3sql.api.effects import Effects as Effects
     from id3sql.api.evaluation import Evaluation as Evaluation
     from id3sql.api.fit import cross_validate as cross_validate
     from id3sql.api.fit import fit as fit

@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from id3sql.api.ensembles import new_ensemble
 from id3sql.api.evaluation import Evaluation, open_for_model
-from id3sql.api.fit import fitting, new_model
+from id3sql.api.fit import fitting
 from id3sql.api.model import Model
 from id3sql.backends.binned.backend import BinnedBackend
+from id3sql.backends.binned.held_out_rows import sample_rows
 from id3sql.core.model.fitted import FittedBoosting
 from id3sql.core.options import checked_options
+from id3sql.training.baselines import OWN_ROWS, joined
 from id3sql.training.boosting.defaults import with_defaults
 from id3sql.training.boosting.learning import boost, needs_keys
 from id3sql.training.learning import Learned
@@ -43,8 +46,11 @@ def fit_boosting(data: Any, label: str, **options: Any) -> BoostedModel:
         assert isinstance(backend, BinnedBackend)
         settings = with_defaults(backend.options, backend.table)
         boosted = boost(backend, settings)
-    learned = [Learned(tree, "none", tree.n_leaves, 0, tree.n_leaves - 1) for tree in boosted.trees]
-    model = new_model(BoostedModel, backend, settings, learned, boosted.held_out, figures=boosted.figures)
+        learned = [Learned(tree, "none", tree.n_leaves, 0, tree.n_leaves - 1) for tree in boosted.trees]
+        rows, scored = sample_rows(backend.rows, backend.table.grouped, OWN_ROWS), joined(boosted.scored_rows)
+        model = new_ensemble(
+            BoostedModel, backend, settings, learned, boosted.held_out, rows, scored, boosted.figures
+        )
     if settings.validation is None:
         return model
     return replace(model, held_out=_on_validation(model, settings.validation))

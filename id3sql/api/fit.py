@@ -19,10 +19,14 @@ from id3sql.core.data.schema import plan_schema
 from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import FittedModel, Summary
+from id3sql.core.model.intervals import Intervals
 from id3sql.core.model.metrics import Scores
+from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import Options, checked_options
 from id3sql.core.progress import Progress
+from id3sql.training.baselines import baseline_of
 from id3sql.training.held_out import draws_folds, held_out_scores, plan_tests
+from id3sql.training.intervals import fit_intervals
 from id3sql.training.learning import Learned, learn
 
 M = TypeVar("M", bound=FittedModel)
@@ -40,12 +44,14 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
     with fitting(data, label, checked_options(options)) as (_, backend):
         settings = backend.options
         tests = plan_tests(backend, settings)
-        learned, *tested = learn(
-            backend, settings, [Sample(), *(sample for test in tests for sample in test)]
-        )
-        held_out = held_out_scores(backend, tests, [each.tree for each in tested]) if tests else None
-    reason = _why_one_leaf(learned, settings, str(label)) if learned.tree.n_leaves == 1 else ""
-    return new_model(TreeModel, backend, settings, [learned], held_out, reason)
+        samples = [sample for test in tests for sample in test]
+        learned, *tested = learn(backend, settings, [Sample(), *samples])
+        trees = [each.tree for each in tested]
+        held_out = held_out_scores(backend, tests, trees) if tests else None
+        intervals = _intervals(backend, learned, list(zip(trees, samples, strict=True)))
+        reason = _why_one_leaf(learned, settings, str(label)) if learned.tree.n_leaves == 1 else ""
+        model = new_model(TreeModel, backend, settings, [learned], held_out, reason, intervals)
+        return replace(model, baseline=baseline_of(model, backend))
 
 
 def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evaluation:
@@ -84,6 +90,7 @@ def new_model(
     learned: Sequence[Learned],
     held_out: Scores | None,
     one_leaf_reason: str = "",
+    intervals: Intervals | None = None,
     **figures: Any,
 ) -> M:
     """A model of any kind, from what its fit has learnt."""
@@ -103,7 +110,9 @@ def new_model(
         notes=tuple(context.notes),
         seconds=context.progress.seconds,
     )
-    used = {index for each in learned for index in np.unique(each.tree.feature).tolist()}
+    trees = [each.tree for each in learned]
+    tested = [*trees, intervals.spread] if intervals else trees
+    used = {index for tree in tested for index in np.unique(tree.feature).tolist()}
     model = kind(
         features=[
             each if index in used else each.without_values() for index, each in enumerate(mapper.features)
@@ -111,15 +120,27 @@ def new_model(
         label=mapper.label,
         label_type=table.label_type,
         class_weights=backend.class_weights,
-        nodes_by_tree=[each.tree for each in learned],
+        nodes_by_tree=trees,
         options=replace(options, validation=None),
         summary=summary,
         queries=list(context.log.queries),
         supporting_queries=list(context.supporting_log.queries),
         file_defaults=table.file_defaults,
+        intervals=intervals,
         **figures,
     )
     return replace(model, held_out=Evaluation.of(held_out, model.positive_index)) if held_out else model
+
+
+def _intervals(
+    backend: Backend, learned: Learned, tested: Sequence[tuple[Nodes, Sample]]
+) -> Intervals | None:
+    """Pruning folds hold out the most rows, but only the tests' trees show how errors grow with `time`."""
+    stand_ins = tested if backend.options.time else learned.fold_trees or tested
+    if not backend.options.regression or not stand_ins:
+        return None
+    errors = backend.held_out_errors([tree for tree, _ in stand_ins], [sample for _, sample in stand_ins])
+    return fit_intervals(errors, backend.table.design_effect)
 
 
 def _why_one_leaf(learned: Learned, options: Options, label: str) -> str:

@@ -25,6 +25,9 @@ from id3sql.kernel.predictor import Predictor
 if TYPE_CHECKING:
     import pandas as pd
 
+    from id3sql.api.drift import Drift
+    from id3sql.api.effects import Effects
+
 
 class Model(FittedModel):
     @functools.cached_property
@@ -93,6 +96,20 @@ class Model(FittedModel):
         """Score the rows that have a label. They weigh as in training, if they have those columns."""
         return evaluate(self, data, weight, frequency, **options)
 
+    def drift(self, data: Any) -> Drift:
+        """How far each column that the model uses, and the prediction, have moved since training."""
+        from id3sql.api.drift import drift
+
+        return drift(self, data)
+
+    def effects(
+        self, data: Any = None, features: Sequence[str] | None = None, positive: Any = None
+    ) -> Effects:
+        """How the prediction moves with each leading feature: over `data`, or else by the trees' counts."""
+        from id3sql.api.effects import effects
+
+        return effects(self, data, features, positive)
+
     def to_sql(
         self, table: str = "t", dialect: str = "spark", *, expression: bool = False, **options: Any
     ) -> str:
@@ -124,11 +141,11 @@ class Model(FittedModel):
 
         return model_text(self, max_lines)
 
-    def to_html(self) -> str:
-        """A report that needs no other file and no network."""
+    def to_html(self, data: Any = None) -> str:
+        """A report that needs no other file and no network. `data` is for its `effects`."""
         from id3sql.display.report import report_html
 
-        return report_html(self)
+        return report_html(self, self.effects(data).elements() if self.used_features else [])
 
     def __repr__(self) -> str:
         return self.to_text(max_lines=60)

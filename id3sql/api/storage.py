@@ -7,6 +7,7 @@ import json
 import os
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from id3sql.api.evaluation import Evaluation
 from id3sql.api.forest import ForestModel
 from id3sql.api.migrations import from_format_1
 from id3sql.api.model import Model
+from id3sql.api.stored_baseline import baseline_content, read_baseline
 from id3sql.api.stored_features import feature_content, json_numbers, read_feature
 from id3sql.api.tree import TreeModel
 from id3sql.core.atomic import replacing
@@ -27,6 +29,7 @@ from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.model.fitted import BoostingFigures, ForestFigures, Summary
+from id3sql.core.model.intervals import Intervals
 from id3sql.core.model.nodes import LEAF, SIGNAL_SHARE, Nodes, splits_by_feature, starts
 from id3sql.core.options import Options
 from id3sql.core.sql.query_log import Query
@@ -77,7 +80,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             return _model(from_format_1(document["model"]))
         if document["version"] != VERSION:
             raise ValueError("its version is unknown")
-        return _model(document["model"])
+        return _with_extras(_model(document["model"]), document["model"])
     except (ValueError, KeyError, TypeError, IndexError, OverflowError, zlib.error) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise Id3SqlError(f"The model {name} is damaged: {cause}. Save it again.") from error
@@ -103,6 +106,8 @@ def _content(model: Model) -> dict[str, Any]:
         "queries": [{"sql": query.sql, "purpose": query.purpose} for query in model.shareable_queries],
         "figures": vars(model.figures) if isinstance(model, ForestModel | BoostedModel) else None,
         "trees": [_packed(_tree_content(tree, model.features)) for tree in model.nodes_by_tree],
+        "baseline": model.baseline and baseline_content(model.baseline),
+        "intervals": model.intervals and _intervals_content(model.intervals, model.features),
         **({} if model.file_defaults == NO_DEFAULTS else {"file_defaults": model.file_defaults._asdict()}),
     }
 
@@ -143,6 +148,22 @@ def _model(content: dict[str, Any]) -> Model:
             *shared, held_out, FileDefaults(**described), in_forest=content["kind"] == "forest-tree"
         )
     return ForestModel(*shared, held_out, FileDefaults(**described), figures=ForestFigures(**figures))
+
+
+def _with_extras(model: Model, content: dict[str, Any]) -> Model:
+    baseline, intervals = content.get("baseline"), content.get("intervals")
+    if intervals:
+        spread = _tree(intervals["spread"], model.features, 0, replace(model.options, algorithm="cart"))
+        intervals = Intervals(spread, np.array(intervals["quantiles"], np.float64))
+        if intervals.quantiles.ndim != 1 or len(intervals.quantiles) < 2:
+            raise ValueError("its intervals have no quantiles")
+    return replace(
+        model, baseline=baseline and read_baseline(baseline, model.used_features), intervals=intervals
+    )
+
+
+def _intervals_content(intervals: Intervals, features: list[Feature]) -> dict[str, Any]:
+    return {"spread": _tree_content(intervals.spread, features), "quantiles": intervals.quantiles.tolist()}
 
 
 def _check_link(model: BoostedModel) -> None:

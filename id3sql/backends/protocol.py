@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from id3sql.backends.held_out_errors import HeldOutErrors
 from id3sql.backends.level import GrowerConfig, Level, OpenNodes
 from id3sql.core.data.columns import to_numpy
 from id3sql.core.data.sampling import Fold, Sample, folds
@@ -55,6 +56,14 @@ class Backend(ABC):
     @abstractmethod
     def test_metrics(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[MetricAccumulator]:
         """How well each tree predicts its sample's test rows."""
+
+    @abstractmethod
+    def held_out_errors(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> HeldOutErrors:
+        """Of regression trees, each on its sample's test rows."""
+
+    @abstractmethod
+    def code_counts(self, features: Sequence[int]) -> list[np.ndarray]:
+        """For each of these features, the weight of the rows by code. Ask after the trees have grown."""
 
     @abstractmethod
     def class_totals(self) -> np.ndarray: ...

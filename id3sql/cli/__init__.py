@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from id3sql.cli import evaluating, fitting, predicting, showing
+from id3sql.cli import evaluating, fitting, inspecting, predicting, showing
 from id3sql.cli.console import prepare_console
 from id3sql.cli.sources import without_passwords
 from id3sql.cli.wording import in_flags
@@ -29,6 +29,8 @@ _PIPE_CLOSED = 141
         fitting.rank,
         predicting.predict,
         evaluating.evaluate,
+        inspecting.effects,
+        inspecting.drift,
         showing.show,
         showing.sql,
     ],

@@ -13,8 +13,8 @@ _Z = 2.0  # Standard errors.
 _NO_BETTER = "the model does not beat its baseline"
 
 
-def baseline_warning(found: Scores, design_effect: float) -> str:
-    """The warning, or an empty string if the model clearly beats its baseline."""
+def baseline_warning(found: Scores, design_effect: float, by_ranking: bool = False) -> str:
+    """The warning, or an empty string if the model clearly beats its baseline; `by_ranking`, in AUC."""
     if not found.labels:
         # A correlation's standard error is one over the root of the rows.
         is_better = found.score > _Z**2 * design_effect / found.n_rows
@@ -28,7 +28,9 @@ def baseline_warning(found: Scores, design_effect: float) -> str:
         return ""
     always = f"always saying {class_names([found.labels[top]])[0]}"
     if found.auc is not None and found.auc > 0.5 + _Z * _auc_error(totals):
-        return f"{_NO_BETTER}, {always}, in accuracy; its probabilities do rank the rows"
+        return (
+            "" if by_ranking else f"{_NO_BETTER}, {always}, in accuracy; its probabilities do rank the rows"
+        )
     return f"{_NO_BETTER}: {always} does as well"
 
 

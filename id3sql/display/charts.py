@@ -14,7 +14,6 @@ from id3sql.display.summary import loss_words, measure, ranked, scoring_words
 from id3sql.display.wording import amount, count, counted, decimals, markup, percent, shortened
 
 _LONGEST_BAR = 240
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 560, 230, 70, 540, 14, 186
 
 
 def importances_html(model: FittedModel, most: int) -> str:
@@ -32,31 +31,10 @@ def curve_svg(model: FittedForest) -> str:
     if len(model.figures.curve) < 2:
         return ""
     sizes, scores = zip(*model.figures.curve, strict=True)
-    low, high = min(scores), max(scores)
-    low, high = (low, high) if high > low else (low - 0.01, high)
-
-    def x(size: float) -> str:
-        return f"{_LEFT + (_RIGHT - _LEFT) * size / sizes[-1]:.1f}"
-
-    def y(score: float) -> str:
-        return f"{_BOTTOM - (_BOTTOM - _TOP) * (score - low) / (high - low):.1f}"
-
-    parts = []
-    for score in (low + (high - low) * step / 4 for step in range(5)):
-        words = markup(score_words(score, bool(model.classes)))
-        parts.append(f'<path d="M{_LEFT} {y(score)}H{_RIGHT}" stroke="#888" stroke-opacity="0.35"/>')
-        parts.append(f'<text x="{_LEFT - 8}" y="{y(score)}" dy="4" text-anchor="end">{words}</text>')
-    ticks = sorted({round(sizes[-1] * step / 5) for step in range(6)})
-    parts += [f'<text x="{x(size)}" y="{_BOTTOM + 20}">{size:,}</text>' for size in ticks]
-    parts.append(f'<text x="{x(sizes[-1] / 2)}" y="{_HEIGHT - 6}">trees</text>')
-    points = " ".join(f"{x(size)},{y(score)}" for size, score in model.figures.curve)
-    parts.append(f'<polyline points="{points}" fill="none" stroke="#3d93cc" stroke-width="2.5"/>')
+    x = Axis("trees", max(sizes[-1], 5), count)
+    y = Axis(measure(model), max(scores), lambda score: score_words(score, bool(model.classes)), min(scores))
     caption = f"Out-of-bag {measure(model)} by the number of trees"
-    return Lines(caption).html() + (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" role="img" '
-        f'aria-label="{caption}" style="max-width:100%" font-size="12" fill="currentColor" '
-        f'text-anchor="middle">{"".join(parts)}</svg>'
-    )
+    return Plots([Plot(caption, x, y, [Line(sizes, scores)])]).html()
 
 
 def learning_curve_html(model: FittedBoosting) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, FittedTree
 from id3sql.display.charts import curve_svg, importances_html, learning_curve_html
-from id3sql.display.document import Lines, TextTable, as_html, asset
+from id3sql.display.document import Element, Lines, TextTable, as_html, asset
 from id3sql.display.evaluation import evaluation_elements
 from id3sql.display.folding import FoldedTree
 from id3sql.display.queries import queries_elements
@@ -21,7 +23,7 @@ _FIRST_RULES, _MAX_RULES = 12, 100
 _MAX_BARS = 30
 
 
-def report_html(model: FittedModel) -> str:
+def report_html(model: FittedModel, effects: Sequence[Element]) -> str:
     sections = {"Summary": as_html(summary_elements(model)), "Left-out columns": _left_out(model)}
     if isinstance(model, FittedForest):
         sections |= {"Out-of-bag curve": curve_svg(model), "First tree": _tree(model.trees[0])}
@@ -30,6 +32,7 @@ def report_html(model: FittedModel) -> str:
     elif isinstance(model, FittedTree):
         sections["Tree"] = _tree(model)
     sections["Importances"] = importances_html(model, _MAX_BARS)
+    sections["Effects"] = as_html(effects)
     if isinstance(model, FittedTree):
         sections["Rules"] = _rules(model)
     sections |= {"Evaluation": _evaluation(model), "Queries": _queries(model)}
@@ -39,24 +42,27 @@ def report_html(model: FittedModel) -> str:
         f'<section id="{anchor}"><h2>{name}</h2>\n{sections[name]}</section>'
         for name, anchor in anchors.items()
     )
+    return page_html(
+        title(model), f"<nav>{links}</nav>\n{body}", f"<script>\n{asset('report.js')}</script>\n"
+    )
+
+
+def page_html(heading: str, body: str, script: str = "") -> str:
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{markup(title(model))}</title>
+<title>{markup(heading)}</title>
 <style>
 {asset("document.css")}{asset("report.css")}</style>
 </head>
 <body>
 <main class="id3sql id3sql-report">
-<h1>{markup(title(model))}</h1>
-<nav>{links}</nav>
+<h1>{markup(heading)}</h1>
 {body}
 </main>
-<script>
-{asset("report.js")}</script>
-</body>
+{script}</body>
 </html>
 """
 

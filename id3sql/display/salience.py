@@ -13,11 +13,15 @@ _SAFE_SIDE = 0.25  # What a branch counts for if it has less of the rare outcome
 _DECAY = 0.7  # For each level that has to be opened on the way to a split.
 
 
+def has_rare_class(model: FittedModel) -> bool:
+    return len(model.classes) == 2 and model.class_shares.min() < _RARE_BELOW_SHARE
+
+
 def leading_class(model: FittedModel) -> int | None:
     """The positive class, if the user named it or one of two is rare, when most nodes predict the same."""
     if model.positive_index is None:
         return None
-    leads = model.options.positive is not None or model.class_shares.min() < _RARE_BELOW_SHARE
+    leads = model.options.positive is not None or has_rare_class(model)
     return model.positive_index if leads else None
 
 

@@ -10,6 +10,7 @@ from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, 
 from id3sql.display.baseline import baseline_warning
 from id3sql.display.document import Element, Lines, TextTable, facts
 from id3sql.display.evaluation import scope_words, score_words
+from id3sql.display.salience import has_rare_class
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
 
 Facts = list[tuple[str, str]]
@@ -176,7 +177,7 @@ def _growth(model: FittedModel) -> Facts:
 
 def _scores(model: FittedTree) -> Facts:
     pairs = [(f"Training {measure(model)}", score_words(model.training_score, bool(model.classes)))]
-    return pairs + _held_out_facts(model)
+    return _held_out_facts(model) + pairs if has_rare_class(model) else pairs + _held_out_facts(model)
 
 
 def _held_out_facts(model: FittedModel) -> Facts:
@@ -187,12 +188,27 @@ def _held_out_facts(model: FittedModel) -> Facts:
         rows = f"the latest {counted(model.held_out.n_rows, 'row')} by {time}"
     elif time is not None:
         rows += f", each fold later by {time} than its tree's rows"
-    return [(f"Held-out {measure(model)}", f"{_held_out(model)}, on {rows}"), *_baseline_facts(model)]
+    return _score_facts(model, "Held-out", rows)
 
 
-def _baseline_facts(model: FittedModel) -> Facts:
+def _score_facts(model: FittedModel, scope: str, rows: str) -> Facts:
+    found = model.held_out
+    assert found is not None
+    if found.auc is None or found.average_precision is None or not has_rare_class(model):
+        return [(f"{scope} {measure(model)}", f"{_held_out(model)}, on {rows}"), *_baseline_facts(model)]
+    # Always saying the frequent class is nearly as accurate as any model, so the ranking comes first.
+    rate = f"baseline {found.positive_rate:.3g}, the rate of {class_names([found.positive])[0]}"
+    return [
+        (f"{scope} AUC", f"{found.auc:.3f}, on {rows}"),
+        ("Average precision", f"{found.average_precision:.3g} ({rate})"),
+        (f"{scope} accuracy", f"{percent(found.accuracy)} (baseline {percent(found.baseline)})"),
+        *_baseline_facts(model, by_ranking=True),
+    ]
+
+
+def _baseline_facts(model: FittedModel, by_ranking: bool = False) -> Facts:
     assert model.held_out is not None
-    words = baseline_warning(model.held_out, model.summary.design_effect)
+    words = baseline_warning(model.held_out, model.summary.design_effect, by_ranking)
     return [("Warning", words)] if words else []
 
 
@@ -203,7 +219,7 @@ def _out_of_bag(model: FittedForest) -> Facts:
     if model.held_out is None:
         return [(name, "no row was out of the bag" if model.options.oob else "not measured")]
     rows, never = counted(model.held_out.n_rows, "row"), count(model.held_out.n_left_out)
-    return [(name, f"{_held_out(model)}, on {rows}; {never} never out of the bag"), *_baseline_facts(model)]
+    return _score_facts(model, "Out-of-bag", f"{rows}; {never} never out of the bag")
 
 
 def _held_out(model: FittedModel) -> str:

@@ -7,23 +7,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from id3sql.queries.score_spec import OF_NODE, ScoreSpec
+from id3sql.queries.score_spec import OF_FEATURE, OF_NODE, ScoreSpec
 from id3sql.queries.statement import Select
 
 FinalSelect = Callable[[ScoreSpec, Sequence[str]], Select]
 
+_WINS = "priority = coalesce(winner, 0)"
+
 
 def best_splits(spec: ScoreSpec, value: Sequence[str]) -> Select:
     """The values of each node's winner. A node with no split shows its first feature, for its totals."""
+    return Select(_split_items(spec, value, OF_NODE), f"WHERE {_WINS}")
+
+
+def best_splits_and_root(spec: ScoreSpec, value: Sequence[str]) -> Select:
+    """`best_splits`, in the rows that `wins` marks; and the other features' values at node 0."""
+    is_root = "node = 0" + " AND ordering = 0" * spec.has_orderings
+    items = [*_split_items(spec, value, OF_FEATURE), f"{_WINS} AS wins"]
+    return Select(items, f"WHERE {_WINS} OR ({is_root})")
+
+
+def _split_items(spec: ScoreSpec, value: Sequence[str], window: str) -> list[str]:
     items = ["node", "feature", *value, *(["goes_right"] if spec.has_cuts else [])]
     items += [f"{side}_{name}" for side in ("n", "all") for name in spec.sums]
     items += [] if spec.params.n_classes else ["lowest", "highest", "all_lowest", "all_highest"]
     items += [spec.impurity, *(["signal_share"] if spec.has_many_valued else [])]
     for name in (f"conditional_{spec.impurity}", "gain"):
-        items.append(f"{of_split(spec, name)} OVER {OF_NODE} AS {name}" if spec.has_cuts else name)
-    return Select(
-        [*items, "priority", "winner IS NOT NULL AS splits"], "WHERE priority = coalesce(winner, 0)"
-    )
+        items.append(f"{of_split(spec, name)} OVER {window} AS {name}" if spec.has_cuts else name)
+    return [*items, "priority", "winner IS NOT NULL AS splits"]
 
 
 def feature_measures(spec: ScoreSpec, value: Sequence[str]) -> Select:

@@ -32,9 +32,9 @@ def pruning_folds(backend: Backend, options: Options) -> list[Fold]:
     return backend.folds(even_bounds(min(_PRUNING_FOLDS, table.n_groups or _PRUNING_FOLDS)), salt)
 
 
-def prune_by_cost(
+def choose_alphas(
     backend: Backend, options: Options, config: GrowerConfig, grown: list[Nodes], n_folds: int
-) -> tuple[list[Nodes], str]:
+) -> tuple[list[float], str]:
     """`grown` has the trees to prune, then `n_folds` more for each, which choose its alpha."""
     n_trees, centre = len(grown) // (1 + n_folds), backend.table.mapper.target_mean
     cv_trees = grown[n_trees:] or grown
@@ -45,7 +45,7 @@ def prune_by_cost(
         chosen_on = {0: "the out-of-bag rows", 1: f"a {_PRUNING_HOLDOUT:.0%} holdout"}.get(
             n_folds, f"{n_folds} folds"
         )
-    pruned, each = [], max(n_folds, 1)
+    chosen, each = [], max(n_folds, 1)
     for index, tree in enumerate(grown[:n_trees]):
         alphas = pruning.alphas_for(tree, config.class_weights)
         losses = sum(
@@ -53,14 +53,14 @@ def prune_by_cost(
             for cv_tree in range(index * each, (index + 1) * each)
         )
         best = _best_alpha(np.asarray(losses), n_folds)
-        tree = pruning.prune_at(tree, config.class_weights, alphas[best])
         if n_folds == 1:
+            tree = pruning.prune_at(tree, config.class_weights, alphas[best])
             # One holdout is noisier than five folds: each leaf moves its loss by about a row's, by luck.
             luck = 2 * _row_loss(tree) * math.sqrt(tree.n_leaves)
             as_good = best + np.flatnonzero(np.asarray(losses)[best:] <= np.min(losses) + luck)
-            tree = pruning.prune_at(tree, config.class_weights, alphas[as_good[len(as_good) // 2]])
-        pruned.append(tree)
-    return pruned, f"cost-complexity, chosen on {chosen_on}"
+            best = as_good[len(as_good) // 2]
+        chosen.append(float(alphas[best]))
+    return chosen, f"cost-complexity, chosen on {chosen_on}"
 
 
 def _row_loss(tree: Nodes) -> float:

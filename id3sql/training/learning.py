@@ -17,7 +17,7 @@ from id3sql.core.model.split_params import SplitParams, split_params
 from id3sql.core.options import Options
 from id3sql.kernel.subspace import Subspaces, one_stratum
 from id3sql.training import pruning, smoothing
-from id3sql.training.cost_complexity import prune_by_cost, pruning_folds
+from id3sql.training.cost_complexity import choose_alphas, pruning_folds
 from id3sql.training.level_loop import grow_trees
 from id3sql.training.monotone import with_monotone_values
 
@@ -42,6 +42,8 @@ class Learned:
     leaves_grown: int  # These three are from before the pruning.
     splits_by_sql: int
     splits_by_kernel: int
+    # Of a regression's first tree: those of its pruning folds, finished as it was, with their samples.
+    fold_trees: Sequence[tuple[Nodes, Sample]] = ()
 
 
 def learn(
@@ -56,7 +58,9 @@ def learn(
     grown, splits_by_sql = grow_trees(backend, config)
     if method == "cost-complexity":
         backend.context.progress.show("pruning")
-        trees, described = prune_by_cost(backend, options, config, grown, len(folds))
+        alphas, described = choose_alphas(backend, options, config, grown, len(folds))
+        alphas += alphas[:1] * len(folds) * options.regression
+        trees = [pruning.prune_at(tree, weights, alpha) for tree, alpha in zip(grown, alphas, strict=False)]
     else:
         trees, described = [_pruned(tree, config, method) for tree in grown], _PRUNING_WORDS[method]
     if options.max_leaves is not None:
@@ -69,10 +73,11 @@ def learn(
         trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
     if options.monotone:
         trees = [with_monotone_values(tree, table.mapper.features, config.params.monotone) for tree in trees]
-    return [
+    first, *others = (
         Learned(tree, described, whole.n_leaves, by_sql, len(whole) - whole.n_leaves - by_sql)
-        for tree, whole, by_sql in zip(trees, grown, splits_by_sql, strict=False)
-    ]
+        for tree, whole, by_sql in zip(trees[: len(samples)], grown, splits_by_sql, strict=False)
+    )
+    return [replace(first, fold_trees=list(zip(trees[len(samples) :], cv_samples, strict=False))), *others]
 
 
 def pruning_method(table: TrainingTable, options: Options, forest: bool = False) -> str:

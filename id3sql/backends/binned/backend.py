@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from id3sql.backends.binned.code_counts import count_codes
 from id3sql.backends.binned.counting import LevelCounter
 from id3sql.backends.binned.encoding import EncodedRows
+from id3sql.backends.binned.held_out_rows import held_out_scores, sample_rows
 from id3sql.backends.binned.scanning import sum_by_node
 from id3sql.backends.binned.subtrees import grow_in_tasks, row_budget
+from id3sql.backends.held_out_errors import ErrorsInMemory, HeldOutErrors
 from id3sql.backends.level import GrowerConfig, Level, OpenNodes
 from id3sql.backends.memory import check_histograms, check_statement
 from id3sql.backends.protocol import Backend, FitContext, LevelResult, result_column
@@ -26,7 +29,7 @@ from id3sql.kernel.grower import histogram_bytes
 from id3sql.kernel.predictor import Predictor
 from id3sql.kernel.router import Router
 from id3sql.queries.level import COUNTS_A_TASK
-from id3sql.queries.results import FinalSelect
+from id3sql.queries.results import FinalSelect, best_splits, best_splits_and_root
 from id3sql.queries.score import score_ctes
 from id3sql.queries.score_spec import ScoreSpec
 from id3sql.queries.statement import statement
@@ -40,6 +43,8 @@ class BinnedBackend(Backend):
     ) -> None:
         super().__init__(table, context)
         self.rows, self.engine, self.uses_kernel = rows, rows.engine, uses_kernel
+        self._first_bin = np.cumsum([0, *(each.n_codes for each in table.mapper.features)], dtype=np.uint32)
+        self._code_counts: np.ndarray | None = None  # Of all features, each from its first bin.
 
     @property
     def n_unweighted(self) -> int:
@@ -64,11 +69,34 @@ class BinnedBackend(Backend):
             **measures,
         )
         counter = LevelCounter(level, self.rows.task_memory)
+        # The root's histogram is that of the whole table, so `code_counts` needs no pass of its own.
+        counts_root = final is best_splits and level.open.indices[0] == 0 and config.samples[0].is_whole
+        final = best_splits_and_root if counts_root else final
         sql = statement(self.engine.table_name, score_ctes(spec), final(spec, ["value"]))
         n_tasks = min(math.ceil(counter.n_counts / COUNTS_A_TASK), len(level.open))
         with self.context.log.running(sql, purpose):
             result = self.engine.query(sql, self.rows.blocks.map(counter), counter.schema, n_tasks)
-        return {name: result_column(result, name) for name in result.column_names}
+        found = {name: result_column(result, name) for name in result.column_names}
+        if not counts_root:
+            return found
+        at_root, wins = found["node"] == 0, found.pop("wins")
+        bins = self._first_bin[found["feature"][at_root]] + found["value"][at_root]
+        self._code_counts = np.zeros(self._first_bin[-1])
+        self._code_counts[bins] = found["n_rows"][at_root]
+        return {name: column[wins] for name, column in found.items()}
+
+    def code_counts(self, features: Sequence[int]) -> list[np.ndarray]:
+        counts = self._code_counts
+        if counts is None:
+            counted = self.rows.blocks.map(functools.partial(count_codes, self._first_bin))
+            counts = self._code_counts = self.engine.reduce(counted, np.add)
+        return [counts[self._first_bin[index] : self._first_bin[index + 1]] for index in features]
+
+    def held_out_errors(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> HeldOutErrors:
+        rows = sample_rows(self.rows, self.table.grouped, tested_by=samples)
+        return ErrorsInMemory(
+            self.table.mapper.features, *held_out_scores(self.predictor(trees), samples, rows)
+        )
 
     def fits_kernel(self, config: GrowerConfig, nodes: OpenNodes) -> np.ndarray:
         fits = nodes.records[:, record.N_UNWEIGHTED] <= row_budget(self.rows, config)

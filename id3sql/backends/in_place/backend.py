@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from id3sql.backends.held_out_errors import HeldOutErrors
 from id3sql.backends.in_place.cells import cell_values, sample_cells
-from id3sql.backends.in_place.node_sums import NodeSums
+from id3sql.backends.in_place.code_counts import count_codes, counts_in_profile
+from id3sql.backends.in_place.held_out_errors import ErrorsInPlace
+from id3sql.backends.in_place.node_sums import NodeSums, numbered_routing
 from id3sql.backends.in_place.profiling import LARGE_FROM_ROWS, profile_table
 from id3sql.backends.in_place.results import level_result
 from id3sql.backends.in_place.tables import SqlTable
@@ -19,6 +22,7 @@ from id3sql.backends.level import Level
 from id3sql.backends.memory import check_statement
 from id3sql.backends.protocol import Backend, FitContext, LevelResult, result_column
 from id3sql.core.data.bin_mapper import BinMapper
+from id3sql.core.data.profile import Profile
 from id3sql.core.data.repeats import CellSample
 from id3sql.core.data.sampling import Sample, copies_per_draw
 from id3sql.core.data.schema import Schema
@@ -71,7 +75,7 @@ def open_in_place(
             )
 
         planned = plan_table(source, schema, profile, options, cells)
-        yield InPlaceBackend(planned, context, table, _spec_for(raw, planned.mapper), group_has_gaps)
+        yield InPlaceBackend(planned, context, table, _spec_for(raw, planned.mapper), group_has_gaps, profile)
 
 
 def _spec_for(raw: TableSpec, mapper: BinMapper) -> TableSpec:
@@ -91,8 +95,10 @@ class InPlaceBackend(Backend):
         sql_table: SqlTable,
         spec: TableSpec,
         group_has_gaps: bool,
+        profile: Profile,
     ) -> None:
         super().__init__(table, context)
+        self._profile = profile
         self.sql_table, self.spec, self._group_has_gaps = sql_table, spec, group_has_gaps
         self._tests = SampleTests(spec, table.mapper.period_ends)
 
@@ -130,6 +136,23 @@ class InPlaceBackend(Backend):
         return self._node_sums(trees, samples, list(map(self._tests.tested, samples))).metrics(
             self.class_weights
         )
+
+    def held_out_errors(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> HeldOutErrors:
+        mapper, rows = self.table.mapper, list(map(self._tests.tested, samples))
+        routing = numbered_routing(self.spec, mapper.features, mapper.label, trees, rows, self._keys(samples))
+        return ErrorsInPlace(self.sql_table, routing, self.context.supporting_log)
+
+    def code_counts(self, features: Sequence[int]) -> list[np.ndarray]:
+        mapper, spec, profile = self.table.mapper, self.spec, self._profile
+        if "weight" in spec.roles:  # The profile counts rows without their sampling weights.
+            wanted, log = [mapper.features[index] for index in features], self.context.supporting_log
+            return [each[:-1] for each in count_codes(self.sql_table, spec, wanted, spec.is_labelled, log)]
+        return [
+            counts_in_profile(
+                mapper.features[index], profile.columns[mapper.indices[index]], profile.frequency
+            )
+            for index in features
+        ]
 
     def class_totals(self) -> np.ndarray:
         leaf = single_leaf(np.ones(self.table.mapper.n_classes))

@@ -24,6 +24,26 @@ from id3sql.queries.route import Route, Routing
 from id3sql.queries.table import TableSpec
 
 
+def numbered_routing(
+    spec: TableSpec,
+    features: Sequence[Feature],
+    label: Feature,
+    trees: Sequence[Nodes],
+    rows: Sequence[str],
+    keys: FoldKeys | None,
+) -> Routing:
+    """To where rows stop, with the trees' nodes numbered one after another."""
+    firsts = starts(np.array([len(tree) for tree in trees])).tolist()
+    routes = [
+        Route(tree, {node: first + node for node in range(len(tree))}, test)
+        for tree, first, test in zip(trees, firsts, rows, strict=True)
+    ]
+    means = np.concatenate([tree.values[:, 0] for tree in trees])
+    return Routing(
+        spec, features, routes, keys, None if label.categorical else dict(enumerate(means.tolist()))
+    )
+
+
 class NodeSums:
     """One statement's sums for some trees. `rows` has, for each tree, a test for the rows that it takes.
 
@@ -44,14 +64,8 @@ class NodeSums:
     ) -> None:
         self._features, self._label, self._trees = features, label, trees
         self._firsts = starts(np.array([len(tree) for tree in trees])).tolist()
-        routes = [
-            Route(tree, {node: first + node for node in range(len(tree))}, test)
-            for tree, first, test in zip(trees, self._firsts, rows, strict=True)
-        ]
         self._values = [tree.values for tree in trees]
-        means = np.concatenate([values[:, 0] for values in self._values])
-        centres = None if label.categorical else dict(enumerate(means.tolist()))
-        routing = Routing(spec, features, routes, keys, centres)
+        routing = numbered_routing(spec, features, label, trees, rows, keys)
         self._rows = table.run(node_sums_statement(routing, by), log, "count the rows that reach each node")
 
     def sums_by_node(self, centre: float) -> list[np.ndarray]:
@@ -79,7 +93,7 @@ class NodeSums:
         """Of the first tree."""
         breakdown, rows, cells = Breakdown(len(class_weights), by), self._rows_of(0)[0], None
         if by is not None:
-            values = stored_values(rows["segment"], by.type, _storage(rows["segment"].type, by.type))
+            values = stored_values(rows["segment"], by.type, later_storage(rows["segment"].type, by.type))
             cells = to_cells(values, by)
         assert cells is None or isinstance(cells, Categories)
         for metrics, own in breakdown.split(cells):
@@ -122,14 +136,14 @@ class NodeSums:
     def _classes(self, rows: pa.Table) -> tuple[np.ndarray, list]:
         label = self._label
         stored = stored_values(
-            rows["label"], label.type, _storage(rows["label"].type, label.type)
+            rows["label"], label.type, later_storage(rows["label"].type, label.type)
         ).dictionary_encode()
         classes, unseen_labels = label.classes_of(stored.dictionary)
         return classes[1:].take(to_numpy(stored.indices)), unseen_labels
 
 
-def _storage(found: pa.DataType, kind: str) -> pa.DataType:
-    """A later table may have floats where the label had integers."""
+def later_storage(found: pa.DataType, kind: str) -> pa.DataType:
+    """A later table may have floats where training had integers."""
     return pa.float64() if pa.types.is_floating(found) else STORAGE[kind]
 
 

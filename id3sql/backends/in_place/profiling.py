@@ -109,15 +109,19 @@ class _ValueCounter:
         found = ColumnProfile(
             int(n_present), float(frequency), n_distinct, is_complete=n_distinct == len(rows)
         )
+        counts = np.diff(result_column(rows, "running"), prepend=0)
         if column.categorical:
             if n_distinct > MAX_CATEGORIES or values.nbytes / len(values) * n_distinct > MAX_TEXT_MB * 2**20:
                 return replace(found, n_distinct=math.inf)
-            in_full = functools.cache(
-                lambda: self.count([column], most=MAX_CATEGORIES)[column.name].categories()
+            if found.is_complete:
+                return replace(found, categories=lambda: values, category_counts=lambda: counts)
+            in_full = functools.cache(lambda: self.count([column], most=MAX_CATEGORIES)[column.name])
+            return replace(
+                found,
+                categories=lambda: in_full().categories(),
+                category_counts=lambda: in_full().category_counts(),
             )
-            return replace(found, categories=(lambda: values) if found.is_complete else in_full)
         extremes = (rows[name][0].as_py() for name in ("lowest", "highest") if value_column == "whole")
-        counts = np.diff(result_column(rows, "running"), prepend=0)
         return replace(
             found, values=to_numpy(values), counts=counts, largest=max(map(abs, extremes), default=0)
         )
@@ -146,6 +150,8 @@ def _sampled_numbers(
     found = {}
     for column, n_present, frequency in zip(numbers, whole[::2], whole[1::2], strict=True):
         seen, frequency = sampled[column.name], float(frequency)  # DuckDB sums integers as decimals.
+        if not math.isclose(seen.frequency_present, share * frequency, rel_tol=0.05):
+            continue  # Many rows agree in every number, so the sample has all of them or none.
         n_distinct = frequency * seen.n_distinct / seen.frequency_present
         found[column.name] = replace(
             seen, n_present=n_present, frequency_present=frequency, n_distinct=n_distinct, is_complete=False

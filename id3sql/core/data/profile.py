@@ -33,6 +33,7 @@ class ColumnProfile:
     counts: np.ndarray = field(default_factory=lambda: np.empty(0))
     is_complete: bool = True
     largest: float = 0.0  # The largest magnitude of an integer.
+    category_counts: Callable[[], np.ndarray] = lambda: np.empty(0)  # In place: the rows of each category.
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from id3sql.core.data.bins import Feature
 from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import NO_DEFAULTS, FileDefaults
+from id3sql.core.model.baseline import Baseline
 from id3sql.core.model.conditions import Condition, condition_into, rule_words
 from id3sql.core.model.constraints import positive_index
 from id3sql.core.model.ensemble import Ensemble
@@ -59,6 +60,7 @@ class FittedModel:
     # Those that profiled, checked or evaluated in place. They are not saved.
     supporting_queries: list[Query] = field(default_factory=list)
     intervals: Intervals | None = field(default=None, kw_only=True)
+    baseline: Baseline | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     def classes(self) -> tuple[Any, ...]:

@@ -1,0 +1,48 @@
+"""A bounded sample of the encoded rows, brought to this process, and predicted by trees that lack them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from id3sql.backends.binned.encoding import EncodedRows
+from id3sql.core.data.bin_mapper import Rows
+from id3sql.core.data.sampling import Sample, fold_draws, salt_for
+from id3sql.kernel.predictor import Predictor
+
+_MIN_ROWS, _MAX_ROWS = 5000, 50_000
+_SALT = salt_for("sampling")
+
+
+def sample_rows(rows: EncodedRows, grouped: bool, count: int = 0, tested_by: Sequence[Sample] = ()) -> Rows:
+    """By default a tenth of the rows, within bounds. With `tested_by`, of those that test one of these."""
+    from id3sql.backends.binned.boosting.placing import few_rows  # That module needs the backend.
+
+    count = count or min(max(rows.n_rows // 10, _MIN_ROWS), _MAX_ROWS)
+    # Most of a large table can be passed over by its keys, which is far quicker than hashing its rows.
+    share = 1.0 if grouped else 2 * count / rows.n_rows
+    merge = functools.partial(few_rows, count)
+    blocks = rows.blocks.map(functools.partial(_candidates, share, tested_by))
+    return rows.engine.reduce(blocks.map(functools.partial(map, merge)), merge)
+
+
+def held_out_scores(predictor: Predictor, samples: Sequence[Sample], rows: Rows) -> tuple[Rows, np.ndarray]:
+    """The rows that test some tree, and for each the mean of those trees' values."""
+    totals, votes = np.zeros((rows.size, predictor.n_outputs)), np.zeros(rows.size)
+    for sample, root in zip(samples, predictor.roots, strict=True):
+        tested = sample.test_rows(rows)
+        totals[tested] += predictor.tree_values(rows.codes.take(tested, axis=0), root)
+        votes[tested] += 1
+    voted = np.flatnonzero(votes)
+    return rows.take(voted), totals[voted] / votes[voted, None]
+
+
+def _candidates(share: float, tested_by: Sequence[Sample], blocks: Iterable[Rows]) -> Iterator[Rows]:
+    for rows in blocks:
+        if share < 1 and rows.key is not None:
+            rows = rows.take(np.flatnonzero(fold_draws(rows.key, _SALT) < share * 2**32))
+        if tested_by:
+            rows = rows.take(np.unique(np.concatenate([sample.test_rows(rows) for sample in tested_by])))
+        yield rows

@@ -1,0 +1,141 @@
+"""Prediction intervals from held-out errors: a small tree for their size, and the quantiles of the rest.
+
+The same rows serve for both. That would narrow the intervals if the tree could follow their luck, so its
+leaves are large, a split must be far beyond chance, and the quantiles move outward for each leaf.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from id3sql.backends.held_out_errors import RATIO_STEPS, HeldOutErrors
+from id3sql.core.data.bins import Feature, infinite_threshold
+from id3sql.core.model.intervals import Intervals
+from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, starts
+
+_MIN_ROWS, _MIN_ROWS_A_LEAF = 20, 100
+_DEPTH, _DEPTH_WITH_MANY_ROWS, _MANY_ROWS = 3, 5, 4000
+_MARGIN = 8.0  # In chi-squared, beyond what the best of all the cuts gets by chance.
+_PRIOR_ROWS = 5.0  # Of the root's spread, in each node, so that none is 0.
+_N_QUANTILES = 401
+
+
+class _Split(NamedTuple):
+    gain: float
+    feature: int
+    codes: tuple[np.ndarray, np.ndarray]  # Of each branch.
+    sums: tuple[np.ndarray, np.ndarray]
+
+
+def fit_intervals(errors: HeldOutErrors, design_effect: float) -> Intervals | None:
+    """None if too few rows were held out."""
+    if not errors.candidates:
+        return None
+    histograms = errors.histograms(_as_tree(errors.features, [np.ones(3)], {}))
+    sums, splits = [histograms[0][0].sum(axis=0)], dict[int, _Split]()
+    n_rows = sums[0][0] / design_effect
+    if n_rows < _MIN_ROWS:
+        return None
+    level = range(1)
+    for depth in range(_DEPTH if n_rows < _MANY_ROWS else _DEPTH_WITH_MANY_ROWS):
+        if all(sums[node][0] < 2 * _MIN_ROWS_A_LEAF * design_effect for node in level):
+            break
+        histograms = errors.histograms(_as_tree(errors.features, sums, splits)) if depth else histograms
+        for node in level:
+            if split := _best_split(errors, [each[node] for each in histograms], design_effect):
+                splits[node] = split
+                sums += split.sums
+        level = range(level.stop, len(sums))
+    spread = _as_tree(errors.features, sums, splits)
+    # As in conformal prediction, n errors cut the line into n + 1 equally likely parts.
+    shares = 0.5 + np.linspace(-0.5, 0.5, _N_QUANTILES) * (1 + (1 + spread.n_leaves) / n_rows)
+    ratios, weights = errors.ratios(spread)
+    order = np.argsort(ratios, kind="stable")
+    running = np.cumsum(weights[order])
+    quantiles = ratios[order].take(np.searchsorted(running, shares * running[-1]), mode="clip")
+    return Intervals(spread, quantiles / RATIO_STEPS)
+
+
+def _best_split(errors: HeldOutErrors, histograms: list[np.ndarray], design_effect: float) -> _Split | None:
+    """By the likelihood of a change of scale, which counts among small errors as among large ones."""
+    total = histograms[0].sum(axis=0)
+    rows, absolute, squares = total
+    dispersion = squares * rows / absolute**2 - 1 if absolute else 0
+    if dispersion < 1e-9:
+        return None
+    best, prior = None, _PRIOR_ROWS * design_effect
+
+    def cost(sums: np.ndarray) -> np.ndarray:
+        mean = (sums[:, 1] + prior * absolute / rows) / (sums[:, 0] + prior)
+        return sums[:, 0] * np.log(mean * rows / absolute) + sums[:, 1] / mean
+
+    for index, by_code in zip(errors.candidates, histograms, strict=True):
+        feature = errors.features[index]
+        for order in _orders(feature, by_code):
+            left = np.cumsum(by_code[order], axis=0)[:-1]
+            is_large = np.minimum(left[:, 0], rows - left[:, 0]) >= _MIN_ROWS_A_LEAF * design_effect
+            if not feature.categorical:  # Missing cells that stand alone take the second branch.
+                is_large &= order[:-1] != 0
+            if not is_large.any():
+                continue
+            gains = 2 * (rows - cost(left) - cost(np.maximum(total - left, 0))) / (dispersion * design_effect)
+            is_set = feature.categorical and not feature.ordered
+            by_chance = 2 * math.log(len(histograms) * len(left)) + (len(left) - 1) * 2 * math.log(2) * is_set
+            gains = np.round(np.where(is_large, gains - by_chance - _MARGIN, 0), 6)
+            cut = int(gains.argmax())
+            if gains[cut] > (best.gain if best else 0):
+                codes = (order[: cut + 1], order[cut + 1 :])
+                best = _Split(gains[cut], index, codes, (left[cut], total - left[cut]))
+    return best
+
+
+def _orders(feature: Feature, by_code: np.ndarray) -> Iterator[np.ndarray]:
+    """Each order of the codes in which a split is a cut."""
+    if feature.categorical and not feature.ordered:
+        seen = np.flatnonzero(by_code[:, 0])
+        yield seen[np.argsort((by_code[seen, 1] / by_code[seen, 0]).astype(np.float32), kind="stable")]
+    elif by_code[0, 0]:
+        yield np.roll(np.arange(len(by_code)), -1)
+        yield np.arange(len(by_code))
+    else:
+        yield np.arange(1, len(by_code))
+
+
+def _as_tree(features: list[Feature], sums: list[np.ndarray], splits: dict[int, _Split]) -> Nodes:
+    """From each node's sums, in breadth-first order."""
+    rows, absolute, _ = np.array(sums).T
+    means = (absolute + _PRIOR_ROWS * (absolute[0] / rows[0] or 1)) / (rows + _PRIOR_ROWS)
+    means = np.array([float(f"{mean:.6g}") for mean in means])  # Further digits depend on row order.
+    feature, n_children = np.full(len(sums), LEAF, np.int32), np.zeros(len(sums), np.int32)
+    thresholds, missing_branch = np.zeros(len(sums), np.int64), np.full(len(sums), NONE_SEEN, np.int8)
+    codes = [np.empty(0, np.int32)]
+    for node, split in splits.items():
+        feature[node], n_children[node], column = split.feature, 2, features[split.feature]
+        codes += [np.sort(each) if column.categorical else codes[0] for each in split.codes]
+        if column.categorical:
+            continue
+        left, right = split.codes
+        edges = np.append(column.edges, infinite_threshold(column.edges.dtype))
+        thresholds[node] = edges.view(np.int64)[left.max() - 1]
+        missing_branch[node] = 0 if 0 in left else 1 if 0 in right else NONE_SEEN
+    code_count = np.array(list(map(len, codes)), np.int32)
+    return Nodes(
+        feature=feature,
+        first_child=starts(n_children) + 1,
+        n_children=n_children,
+        threshold_bits=thresholds,
+        missing_branch=missing_branch,
+        gain=np.zeros(len(sums)),
+        stats=np.column_stack([np.round(rows, 2), means, np.zeros(len(sums))]),
+        split_stats=np.empty((len(sums), 0)),
+        pooled=np.zeros(len(sums), bool),
+        code_start=starts(code_count),
+        code_count=code_count,
+        codes=np.concatenate(codes).astype(np.int32),
+        multiway=False,
+        regression=True,
+    )
