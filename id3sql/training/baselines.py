@@ -8,13 +8,20 @@ import numpy as np
 
 from id3sql.backends.protocol import Backend
 from id3sql.core.data.bin_mapper import Rows
-from id3sql.core.model.baseline import Baseline, column_baseline, leading_figure, prediction_baseline
+from id3sql.core.model.baseline import (
+    Baseline,
+    column_baseline,
+    deviation_of,
+    leading_figure,
+    prediction_baseline,
+)
 from id3sql.core.model.fitted import FittedModel
 from id3sql.kernel.predictor import Predictor
 
 ScoredRows = tuple[Rows, np.ndarray]  # With their class probabilities, or one column of values.
 
 OWN_ROWS = 4000  # How many training rows an ensemble predicts.
+_BOLDER = 1.2
 
 
 def baseline_of(
@@ -22,8 +29,8 @@ def baseline_of(
 ) -> Baseline:
     """An ensemble needs a sample of its `own` rows.
 
-    It predicts those more boldly than it will new ones, unless new rows repeat them. Trees that were grown
-    without a row lack that fault, but are not quite the model. So both are kept.
+    It may predict those more boldly than it will new ones. Trees that were grown without a row lack that
+    fault, but are not quite the model. So both predictions are kept, unless the first are clearly bolder.
     """
     features, copies = backend.table.mapper.features, backend.table.repeats.copies
     names = model.column_types
@@ -38,7 +45,8 @@ def baseline_of(
     scored = [(own, np.concatenate([part.scores for part in predictor.predict(own.codes)]))]
     scored += [held_out] if held_out and held_out[0].size else []
     samples = [(leading_figure(scores, model.positive_index), _weights(rows)) for rows, scores in scored]
-    return Baseline(columns, prediction_baseline(samples, copies))
+    is_bolder = deviation_of(*samples[0]) > _BOLDER * deviation_of(*samples[-1])
+    return Baseline(columns, prediction_baseline(samples[1:] if is_bolder else samples, copies))
 
 
 def joined(parts: Sequence[ScoredRows]) -> ScoredRows | None:

@@ -17,10 +17,11 @@ from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.model.intervals import Intervals
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, starts
 
-_MIN_ROWS, _MIN_ROWS_A_LEAF = 20, 100
-_DEPTH, _DEPTH_WITH_MANY_ROWS, _MANY_ROWS = 3, 5, 4000
+_MIN_ROWS, _MIN_ROWS_A_LEAF = 20, 80
+_DEPTH, _DEPTH_WITH_MANY_ROWS, _MANY_ROWS = 4, 5, 4000
 _MARGIN = 8.0  # In chi-squared, beyond what the best of all the cuts gets by chance.
-_PRIOR_ROWS = 5.0  # Of the root's spread, in each node, so that none is 0.
+_PROVEN_MARGIN = 4.0  # In all, for a column that an earlier level split.
+_PRIOR_ROWS = 1.0  # Of the root's spread, in each node, so that none is 0.
 _N_QUANTILES = 401
 
 
@@ -45,8 +46,9 @@ def fit_intervals(errors: HeldOutErrors, design_effect: float) -> Intervals | No
         if all(sums[node][0] < 2 * _MIN_ROWS_A_LEAF * design_effect for node in level):
             break
         histograms = errors.histograms(_as_tree(errors.features, sums, splits)) if depth else histograms
+        proven = {split.feature for split in splits.values()}
         for node in level:
-            if split := _best_split(errors, [each[node] for each in histograms], design_effect):
+            if split := _best_split(errors, [each[node] for each in histograms], proven, design_effect):
                 splits[node] = split
                 sums += split.sums
         level = range(level.stop, len(sums))
@@ -60,7 +62,9 @@ def fit_intervals(errors: HeldOutErrors, design_effect: float) -> Intervals | No
     return Intervals(spread, quantiles / RATIO_STEPS)
 
 
-def _best_split(errors: HeldOutErrors, histograms: list[np.ndarray], design_effect: float) -> _Split | None:
+def _best_split(
+    errors: HeldOutErrors, histograms: list[np.ndarray], proven: set[int], design_effect: float
+) -> _Split | None:
     """By the likelihood of a change of scale, which counts among small errors as among large ones."""
     total = histograms[0].sum(axis=0)
     rows, absolute, squares = total
@@ -84,8 +88,12 @@ def _best_split(errors: HeldOutErrors, histograms: list[np.ndarray], design_effe
                 continue
             gains = 2 * (rows - cost(left) - cost(np.maximum(total - left, 0))) / (dispersion * design_effect)
             is_set = feature.categorical and not feature.ordered
-            by_chance = 2 * math.log(len(histograms) * len(left)) + (len(left) - 1) * 2 * math.log(2) * is_set
-            gains = np.round(np.where(is_large, gains - by_chance - _MARGIN, 0), 6)
+            if index in proven and not is_set:  # Noise that grows along a column usually goes on growing.
+                charge = _PROVEN_MARGIN
+            else:
+                n_tries = math.log(len(histograms) * len(left)) + (len(left) - 1) * math.log(2) * is_set
+                charge = 2 * n_tries + _MARGIN
+            gains = np.round(np.where(is_large, gains - charge, 0), 6)
             cut = int(gains.argmax())
             if gains[cut] > (best.gain if best else 0):
                 codes = (order[: cut + 1], order[cut + 1 :])

@@ -30,7 +30,7 @@ class PredictionBaseline:
     """Of the figure that `leading_figure` gives."""
 
     cuts: tuple[float, ...]
-    # The rows in each bin: as the model predicts them, and then as trees that had not seen them did.
+    # The rows in each bin: as the model predicts them, as trees that had not seen them did, or both in turn.
     counts: tuple[tuple[float, ...], ...]
 
 
@@ -55,7 +55,7 @@ def prediction_baseline(
 ) -> PredictionBaseline:
     """From pairs of figures and their weights. The last pair decides the bins."""
     figures, weights = samples[-1]
-    deviation = math.sqrt(np.average((figures - np.average(figures, weights=weights)) ** 2, weights=weights))
+    deviation = deviation_of(figures, weights)
     # Finer differences, as between two tiny probabilities, vary with the trees and not with the rows.
     step = 2.0 ** round(math.log2(deviation / _STEPS_A_DEVIATION)) if deviation else 1.0
     steps, index = np.unique(np.floor(figures / step + 0.5), return_inverse=True)
@@ -64,6 +64,10 @@ def prediction_baseline(
     return PredictionBaseline(
         tuple(cuts.tolist()), tuple(_rounded(count_figures(cuts, *sample)) for sample in samples)
     )
+
+
+def deviation_of(figures: np.ndarray, weights: np.ndarray) -> float:
+    return math.sqrt(np.average((figures - np.average(figures, weights=weights)) ** 2, weights=weights))
 
 
 def leaf_baseline(tree: Nodes, positive: int | None, copies: float) -> PredictionBaseline:
