@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, nullcontext
 from decimal import Decimal
 
 import duckdb
+import polars  # noqa: F401  Its handler for Ctrl-C lets a blocking wait go on, which id3sql must allow for.
 import pyarrow as pa
 import pytest
 from sql_engines import DuckDb, Spark, Sqlite, Warehouse, rows_of

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+# Once Polars is imported, Ctrl-C no longer ends a wait, and is seen only after it. So every wait is short.
+WAKE_SECONDS = 0.1
 
 
 @contextmanager
@@ -25,4 +27,6 @@ def in_background(work: Callable[[], T], cancel: Callable[[], object]) -> Iterat
 
 def cancellable(work: Callable[[], T], cancel: Callable[[], object]) -> T:
     with in_background(work, cancel) as running:
+        while not running.done():
+            wait([running], timeout=WAKE_SECONDS)
         return running.result()

@@ -14,7 +14,7 @@ import pyarrow as pa
 from id3sql.core.data.columns import unsupported
 from id3sql.core.sql.dialects import POSTGRES
 from id3sql.core.sql.functions import POSTGRES_FUNCTIONS
-from id3sql.io.database.cancelling import cancellable, in_background
+from id3sql.io.database.cancelling import WAKE_SECONDS, cancellable, in_background
 from id3sql.io.database.connection_source import Batches, ColumnType, ConnectionSource
 from id3sql.io.database.drivers import classes_of
 from id3sql.io.database.results import arrow_zone, from_rows
@@ -119,8 +119,13 @@ class PostgresSource(ConnectionSource):
             with suppress(queue.Empty):
                 chunks.get_nowait()
 
+        def next_chunk() -> bytearray | None:
+            while True:
+                with suppress(queue.Empty):
+                    return chunks.get(timeout=WAKE_SECONDS)
+
         with self._statement(), in_background(receive, cancel) as receiving:
-            while (received := chunks.get()) is not None:
+            while (received := next_chunk()) is not None:
                 yield _parsed(received, schema)
             receiving.result()
 
