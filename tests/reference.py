@@ -368,7 +368,7 @@ class Learner:
         saving = min(saving, self.likelihood_gain(node) - (len(node.children) - 1) / 2)
         saving = max(saving - self.split_cost(node.split), self.random_effects_saving(node))
         saving += sum(self.prune_by_description(child, node) for child in node.children)
-        if saving <= TIE:
+        if saving <= 1e-5:
             node.split, node.children = None, []
         return max(saving, 0)
 

@@ -64,7 +64,7 @@ def test_spark_grows_the_naive_learners_tree_in_place_and_on_its_executors(
 @pytest.mark.slow
 @on(*SERVERS)
 def test_tiny_tables_full_of_ties_and_gaps(database):
-    for seed, name in enumerate(2 * [name for name in GROWING if "class_weight" not in GROWING[name]]):
+    for seed, name in enumerate(3 * [name for name in GROWING if "class_weight" not in GROWING[name]]):
         table, options = drawn(
             name, seed, (2, 4, 9, 20, 40)[seed % 5], kinds=["integer", "text", "date"], gaps=0.5
         )
@@ -235,3 +235,11 @@ def test_a_large_table_gets_even_cuts_and_exact_counts(database, monkeypatch):
     for node in nodes_of(model):
         reached = node.filter(table)["y"].to_pylist()
         assert node.counts == {label: reached.count(label) for label in "ab"}
+
+
+@on("duckdb")
+@pytest.mark.parametrize("name", ["c45-class-weight", "gini-balanced", "variance"])
+def test_grouping_sets_count_as_the_melt_does(database, monkeypatch, name):
+    monkeypatch.setattr("id3sql.queries.melt._GROUPING_SETS_FROM_ROWS", 0)
+    model, *_ = assert_grows_the_naive_tree(database, name)
+    assert all("GROUPING SETS" in query.sql for query in model.queries)

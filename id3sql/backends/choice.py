@@ -19,6 +19,7 @@ from id3sql.backends.protocol import Backend, FitContext
 from id3sql.core.data.columns import Column
 from id3sql.core.data.schema import Schema
 from id3sql.core.data.training_table import TrainingTable
+from id3sql.core.errors import Id3SqlError
 from id3sql.core.options import Options
 from id3sql.core.sql import literals
 from id3sql.core.sql.query_log import QueryLog
@@ -48,6 +49,7 @@ def choose_backend(source: Any, schema: Schema, options: Options, learner: str) 
     if isinstance(source, LocalSource):
         batches = source.read(names)
     elif isinstance(source, SqlSource):
+        textbook_rows = textbook_rows if _has_logarithms(source) else 0
         max_rows = options.memory // (_BYTES_A_CELL * len(names))
         if in_place or (automatic and not textbook_rows <= _count(source, max_rows + 1) <= max_rows):
             return Choice(True, None)
@@ -130,6 +132,14 @@ def _names(columns: Sequence[Column]) -> list[str]:
 def _count(source: SqlSource, most: int) -> int:
     rows = f"SELECT 1 AS one FROM {source.table_sql} LIMIT {min(max(most, TEXTBOOK_BELOW_ROWS), 2**31 - 1)}"
     return source.run(literals.finished(f"SELECT count(*) FROM ({rows}) AS first_rows"))[0][0].as_py()
+
+
+def _has_logarithms(source: SqlSource) -> bool:
+    """SQLite may have been built without its math functions."""
+    try:
+        return source.dialect.name != "sqlite" or len(source.run("SELECT log2(2) AS one")) == 1
+    except Id3SqlError:
+        return False
 
 
 def _first_batches(batches: Iterator[Any], n_rows: int) -> list[Any]:

@@ -22,6 +22,8 @@ from id3sql.queries.table import TableSpec
 _VALUE_COLUMNS = ("value", "number", "whole")
 # The columns that the steps up to the melt have of their own.
 _OWN_NAMES = (*_VALUE_COLUMNS, "node", "label", "target", "centre", "weight", "priority", "column1")
+# On a large table, DuckDB groups by each column far sooner than it unpivots them.
+_GROUPING_SETS_FROM_ROWS, _MAX_GROUPING_SETS = 100_000, 60
 # The days and microseconds since 1970 that every engine can write as a date.
 _WRITABLE = {"date": (-719_162, 2_932_896), "timestamp": (-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)}
 
@@ -70,6 +72,8 @@ class Melt:
             self.values = {name: order.get(name, name) for name in _VALUE_COLUMNS if name in used}
         self.feature_literals = [literals.text(self.functions.dialect, cell.feature) for cell in self.cells]
         dialect = self.functions.dialect
+        is_large = table.n_rows >= _GROUPING_SETS_FROM_ROWS and len(self.cells) <= _MAX_GROUPING_SETS
+        self._by_grouping_sets = dialect.name == "duckdb" and is_large
         names = literals.distinct_names(dialect, [cell.feature for cell in self.cells], taken=_OWN_NAMES)
         self._aliases = [literals.column_name(dialect, name) for name in names]
 
@@ -82,10 +86,25 @@ class Melt:
     def cte(self, keys: Sequence[str], sums: Sequence[str], where: str = "", hint: str = "") -> Cte:
         """A row for each value of each feature and each of `keys`. `priority` numbers the features from 0."""
         feature = f"{self.functions.look_up(self.feature_literals, 'priority')} AS feature"
-        group_by = f"GROUP BY {', '.join([*keys, 'priority', *self.values])}"
-        items = [*keys, feature, *self.values, *sums, "priority"]
-        select = Select(items, f"{where}\n{group_by}".lstrip(), self._source(), hint)
+        if self._by_grouping_sets:
+            select = Select([feature, "*"], source=self._grouping_sets(keys, sums, where))
+        else:
+            group_by = f"GROUP BY {', '.join([*keys, 'priority', *self.values])}"
+            items = [*keys, feature, *self.values, *sums, "priority"]
+            select = Select(items, f"{where}\n{group_by}".lstrip(), self._source(), hint)
         return Cte("melted", "Melt: count the rows of each label, feature and value", select)
+
+    def _grouping_sets(self, keys: Sequence[str], sums: Sequence[str], where: str) -> str:
+        """A set for each feature, in which the other features are NULL."""
+        arms = (f"WHEN grouping({alias}) = 0 THEN {index}" for index, alias in enumerate(self._aliases))
+        items = [*keys, f"CASE {_wrapped(arms, ' ')} END AS priority"]
+        for name in self.values:
+            items.append(
+                f"coalesce({_wrapped(each for each in self._listed(name) if each != 'NULL')}) AS {name}"
+            )
+        sets = f"GROUPING SETS ({_wrapped(f'({alias})' for alias in self._aliases)})"
+        clauses = f"{where}\nGROUP BY {', '.join([*keys, sets])}".lstrip()
+        return f"({Select([*items, *sums], clauses).text(PREVIOUS)})"
 
     def spark_generator(self) -> str:
         return f"stack({len(self.cells)}, {_wrapped(self._rows())})"

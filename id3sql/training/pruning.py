@@ -20,6 +20,7 @@ _MAX_ALPHAS = 80
 _EXACT_UP_TO_LEAVES = 3000
 # A leaf is judged as if it also had this many average rows, so that a tiny one is not taken at its word.
 _PRIOR_ROWS = 2
+_MIN_SAVING = 1e-5  # In nats. Less is the rounding of the costs, and the simpler tree wins.
 _DIRICHLET_ROWS = 1.0  # The weight of the prior under which a leaf's labels are described.
 
 
@@ -61,7 +62,7 @@ def splits_that_pay(
     for level, below in tree.levels_upwards():
         nodes, saved_below = tree.sum_children(level, np.maximum(savings[below], 0))
         savings[nodes] += saved_below
-    return savings > TIE
+    return savings > _MIN_SAVING
 
 
 def alphas_for(tree: Nodes, class_weights: np.ndarray) -> np.ndarray:

@@ -137,6 +137,8 @@ class ConnectionSource(SqlSource):
             if urls.without_passwords(self.table_sql) != self.table_sql:
                 # The lines after the first quote a piece of the statement, which may start anywhere.
                 message = urls.without_passwords(message.partition("\n")[0])
+            if "too many columns" in message or "target lists can have" in message:
+                message += ". It has columns for each class and feature; strategy='kernel' needs none."
             # Not chained: psycopg's errors hold their connection, and with it the password.
             raise Id3SqlError(f"The database refused a statement: {message}") from None
 
