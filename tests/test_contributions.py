@@ -4,9 +4,11 @@ import datetime
 import functools
 import itertools
 import math
+import re
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -148,6 +150,12 @@ def test_they_add_up_to_the_positive_class(learner, label, positive):
     np.testing.assert_allclose(found, wanted, atol=1e-12)
 
 
+def test_the_new_rows_stop_at_splits_of_many_branches():
+    model = fitted("id3", "two")
+    stops = model.predict(NEW_ROWS, explain=True).node_id
+    assert model.nodes.n_children[stops].max() > 2 and len(model.predictor.router.keys) > 1
+
+
 def test_python_and_compiled_loops_agree(monkeypatch):
     found = []
     for compiles in (False, True):
@@ -172,7 +180,7 @@ def test_a_single_leaf_has_only_a_base():
 
 
 @pytest.mark.slow
-def test_shap_gives_the_same_values_and_draws_ours():
+def test_shap_gives_the_same_values():
     shap = pytest.importorskip("shap")
     draw = np.random.default_rng(0)
     rows = pd.DataFrame(draw.normal(size=(1000, 12))).add_prefix("x")
@@ -200,14 +208,28 @@ def test_shap_gives_the_same_values_and_draws_ours():
     np.testing.assert_allclose(ours[:, :-1], theirs.shap_values(rows[:100]), atol=1e-10)
     np.testing.assert_allclose(ours[:, -1], np.ravel(theirs.expected_value)[0], atol=1e-10)
 
+
+@pytest.mark.slow
+def test_the_manuals_example_draws_shaps_plots(monkeypatch):
+    pytest.importorskip("shap")
     pytest.importorskip("matplotlib").use("agg")
     from matplotlib import pyplot
 
-    explanation = shap.Explanation(ours[:, :-1], ours[:, -1], rows[:100], feature_names=list(rows))
-    shap.plots.beeswarm(explanation, show=False)
-    leading = rows.columns[np.abs(ours[:, :-1]).mean(axis=0).argmax()]
-    assert pyplot.gcf().axes[0].get_yticklabels()[-1].get_text() == leading
-    pyplot.close("all")
+    drawn = []
+
+    def show():
+        drawn.append([label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()])
+        pyplot.close("all")
+
+    monkeypatch.setattr(pyplot, "show", show)
+    model = fitted("boosting", "two")
+    scored = model.predict(table(50)[0], contributions=True)
+    page = (Path(__file__).parents[1] / "docs" / "explaining.md").read_text("utf-8")
+    exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], {"model": model, "scored": scored})
+    beeswarm, waterfall = drawn
+    sizes = np.abs(contributions_of(scored)[:, :-1])
+    assert beeswarm[-1] == FEATURES[sizes.mean(axis=0).argmax()]
+    assert FEATURES[sizes[0].argmax()] in waterfall[-1]
 
 
 @pytest.mark.parametrize(("learner", "label"), [("id3", "two"), ("boosting", "value")])
