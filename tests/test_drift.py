@@ -58,7 +58,7 @@ def test_a_change_of_unit_and_a_column_gone_null_are_flagged(model, n_rows):
     fresh = population(n_rows, 1)
     in_cents = model.drift(fresh.assign(income=fresh.income * 100))
     assert set(in_cents.flagged) - {"prediction"} == {"income"}
-    assert "prediction" in in_cents.flagged or n_rows == 50
+    assert set(model.drift(fresh.assign(income=fresh.income / 1000)).flagged) == {"income", "prediction"}
     for name in ("age", "plan"):
         gone = model.drift(fresh.assign(**{name: None}))
         assert set(gone.flagged) - {"prediction"} == {name}

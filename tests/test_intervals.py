@@ -84,6 +84,11 @@ def test_even_noise_is_not_split_however_many_columns_could():
     assert LEARNERS["boosting"](table, "y").intervals.spread.n_leaves == 1
 
 
+def test_a_model_of_only_a_many_valued_column_has_intervals():
+    train, fresh = (rows.assign(a=(rows.a * 300).astype(int).astype(str))[["a", "y"]] for rows in (noisy(5000, 0), FRESH))
+    assert covered(LEARNERS["tree"](train, "y"), fresh).mean() == pytest.approx(0.9, abs=0.03)
+
+
 def test_row_order_changes_nothing():
     table = noisy(2000, 0)
     one, other = (LEARNERS["tree"](rows, "y").predict(FRESH, interval=0.8) for rows in (table, table[::-1]))

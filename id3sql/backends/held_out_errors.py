@@ -23,9 +23,9 @@ class HeldOutErrors(ABC):
 
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = [each if each.categorical else cut_after(each, _even_ends(each)) for each in features]
-        self.candidates = [
-            index for index, each in enumerate(self.features) if 2 <= each.n_codes <= _MAX_CATEGORIES
-        ]
+        sizes = [feature.n_codes for feature in self.features]
+        most = max(_MAX_CATEGORIES, min(sizes))  # One histogram is needed in any case, for its totals.
+        self.candidates = [index for index, size in enumerate(sizes) if size <= most]
 
     @abstractmethod
     def histograms(self, spread: Nodes) -> list[np.ndarray]:

@@ -45,7 +45,8 @@ def learning_curve_html(model: FittedBoosting) -> str:
     if held_out and model.options.early_stopping:
         best = 1 + int(np.argmin(held_out[1:]))
         lines.append(Line([best], [held_out[best]], "best", GREEN, has_dots=True))
-    x, y = Axis("round", max(len(training) - 1, 5), count), Axis("loss", max(*training, *held_out), amount)
+    losses = [*training, *held_out]
+    x, y = Axis("round", max(len(training) - 1, 5), count), Axis("loss", max(losses), amount, min(losses))
     return Plots([Plot(f"The {loss_words(model)} after each round", x, y, lines)]).html()
 
 

@@ -152,9 +152,9 @@ def _number_plot(effect: Effect, series: dict[str, np.ndarray], axis: Axis) -> P
         xs[0] - span / 30,
         xs[0] + span * 31 / 30,
     )
-    if effect.is_stepped:
+    if effect.is_stepped or len(xs) > _MAX_TEXT_POINTS:
         bounds = np.concatenate([[least], xs[:-1], [most]])
-    else:
+    else:  # Each of a few values has a bar of its own.
         bounds = np.concatenate([[least], (xs[1:] + xs[:-1]) / 2, [most]])
     bands = _even_bands(bounds, effect.shares[present])
     lines, gap_at = [], most + span * 0.16

@@ -34,8 +34,6 @@ class _Split(NamedTuple):
 
 def fit_intervals(errors: HeldOutErrors, design_effect: float) -> Intervals | None:
     """None if too few rows were held out."""
-    if not errors.candidates:
-        return None
     histograms = errors.histograms(_as_tree(errors.features, [np.ones(3)], {}))
     sums, splits = [histograms[0][0].sum(axis=0)], dict[int, _Split]()
     n_rows = sums[0][0] / design_effect
