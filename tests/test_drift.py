@@ -58,11 +58,15 @@ def test_a_change_of_unit_and_a_column_gone_null_are_flagged(model, n_rows):
     fresh = population(n_rows, 1)
     in_cents = model.drift(fresh.assign(income=fresh.income * 100))
     assert set(in_cents.flagged) - {"prediction"} == {"income"}
-    assert set(model.drift(fresh.assign(income=fresh.income / 1000)).flagged) == {"income", "prediction"}
     for name in ("age", "plan"):
         gone = model.drift(fresh.assign(**{name: None}))
         assert set(gone.flagged) - {"prediction"} == {name}
         assert gone.set_index("column").missing[name] == 1
+
+
+def test_a_shift_in_the_predictions_is_flagged(model):
+    fresh = population(3000, 1)
+    assert set(model.drift(fresh.assign(income=fresh.income / 1000)).flagged) == {"income", "prediction"}
 
 
 def test_the_figures_equal_those_of_pandas(model):

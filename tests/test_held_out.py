@@ -252,7 +252,9 @@ def test_spark_holds_out_the_same_latest_rows(spark, tmp_path):
 def test_the_summary_tells_a_ranking_from_no_use_at_all():
     table = coin_flips(20_000)
     rare = table.assign(y=np.random.default_rng(1).random(20_000) < np.where(table.x0 > 1, 0.2, 0.02))
-    assert "do rank the rows" in str(id3sql.fit(rare, "y", holdout=0.2))
+    summary = str(id3sql.fit(rare, "y", holdout=0.2))
+    assert summary.index("Held-out AUC") < summary.index("Average precision") < summary.index("accuracy")
+    assert "Warning" not in summary
     assert "the mean does as well" in str(id3sql.fit(table[:500], "x0", task="regression", cv=3, **KERNEL))
     assert "baseline:" not in str(
         id3sql.fit(table[:500].assign(y=table.x0), "y", task="regression", cv=3, **KERNEL)

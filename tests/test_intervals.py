@@ -85,7 +85,9 @@ def test_even_noise_is_not_split_however_many_columns_could():
 
 
 def test_a_model_of_only_a_many_valued_column_has_intervals():
-    train, fresh = (rows.assign(a=(rows.a * 300).astype(int).astype(str))[["a", "y"]] for rows in (noisy(5000, 0), FRESH))
+    train, fresh = (
+        rows.assign(a=(rows.a * 300).astype(int).astype(str))[["a", "y"]] for rows in (noisy(5000, 0), FRESH)
+    )
     assert covered(LEARNERS["tree"](train, "y"), fresh).mean() == pytest.approx(0.9, abs=0.03)
 
 

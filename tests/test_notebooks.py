@@ -12,7 +12,14 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 # Text that shows that each notebook came to the result that its prose describes.
 EXPECTED = {
     "1-first-tree.ipynb": ["The same tree: True", "The SQL agrees on 14 of 14 days"],
-    "2-churn.ipynb": ["'customer_id': 'an identifier", "Flag from a risk of 0.", "reason_2", "Drifted: []", "Drifted: ['monthly_charge', 'prediction', 'satisfaction']", "Rows on which the two differ: 0"],
+    "2-churn.ipynb": [
+        "'customer_id': 'an identifier",
+        "Flag from a risk of 0.",
+        "reason_2",
+        "Drifted: []",
+        "Drifted: ['monthly_charge', 'prediction', 'satisfaction']",
+        "Rows on which the two differ: 0",
+    ],
     "3-forests.ipynb": ["The five most important: ['x0', 'x1', 'x2', 'x3', 'x4']"],
     "4-database.ipynb": [
         "The statement and the tree agree on: contract",
