@@ -17,6 +17,7 @@ SUITES = {
     "databases": ["benchmarks.databases"],
     "boosting": ["benchmarks.boosting", "embedded"],
     "boosting-spark": ["benchmarks.boosting", "spark"],
+    "contributions": ["benchmarks.contributions"],
     "features": ["benchmarks.features"],
     "scale": ["benchmarks.scale"],
 }

@@ -226,6 +226,42 @@ def test_a_labels_units_change_nothing(scale, offset, loss):
     np.testing.assert_allclose((scores(moved, table) - offset) / scale, scores(plain, table), atol=1e-4)
 
 
+def test_an_outlier_does_not_end_the_rounds():
+    (table, y), (new, new_y) = numeric(0, 1500), numeric(1)
+    spoilt = np.where(np.arange(len(y)) % 150, y, 1e8)
+    clean, robust = (boost(table.assign(y=each), loss="absolute", holdout=0.2) for each in (y, spoilt))
+    errors = [np.abs(scores(model, new)[:, 0] - new_y).mean() for model in (clean, robust)]
+    assert errors[1] < 1.05 * errors[0]
+
+
+def test_a_joins_copies_are_regularised_as_one_row():
+    table, signal = numeric(n_rows=300)
+    table, options = table.assign(y=signal > 0), {**FIXED, "l2_regularization": 5}
+    once, joined = (boost(each, subsample=0.9999, **options) for each in (table, pd.concat([table] * 20)))
+    np.testing.assert_allclose(scores(joined, table), scores(once, table), atol=1e-6)
+
+
+def test_a_small_rate_is_learnt_as_a_count_is():
+    table, signal = numeric()
+    counts, rates = (boost(table.assign(y=np.exp(signal / 2) * unit), loss="poisson") for unit in (0.1, 1e-6))
+    np.testing.assert_allclose(scores(rates, table) * 1e5, scores(counts, table), rtol=0.01)
+
+
+def test_a_light_row_among_huge_counts_gets_no_leaf():
+    table = pd.DataFrame({"x": [0.0, 1.0, 2.0], "y": [0.0, 1.0, 1000.0], "n": [10**7, 10**7, 1]})
+    model = boost(
+        table, task="regression", frequency="n", **{**FIXED, "min_samples_leaf": 10, "n_estimators": 1}
+    )
+    assert model.nodes_by_tree[0].n_leaves == 2
+
+
+def test_an_unlisted_level_in_validation_goes_as_in_predict():
+    table = pd.DataFrame({"x": list("aaabc" * 40), "y": [0.0, 0, 0, 5, 9] * 40})
+    validation = pd.DataFrame({"x": list("az"), "y": [0.0, 0.0]})
+    model = boost(table, task="regression", ordered={"x": list("abc")}, validation=validation, **FIXED)
+    assert model.learning_curve.held_out_loss.iloc[-1] == pytest.approx(model.held_out.rmse**2)
+
+
 def test_rare_classes_and_counts_do_not_diverge():
     table, signal = numeric(n_rows=3000)
     options = {"early_stopping": False, "learning_rate": 0.5, "min_samples_leaf": 1, "n_estimators": 30}
@@ -276,6 +312,7 @@ def test_saving_and_showing(kind, tmp_path):
         ({"loss": "squared", "quantile": 0.9}, "goes with loss='quantile'"),
         ({"quantile": 1}, "below 1"),
         ({"learning_rate": 0}, "above 0"),
+        ({"validation": "other.csv", "cv": 3}, "Leave out cv"),
         ({"prune": "mdl"}, "no option 'prune'"),
         ({"task": "regression", "validation": numeric()[0].assign(y=np.nan)}, "validation table has no rows"),
     ],

@@ -19,6 +19,7 @@ SWEEPS = {
     "integer": list(range(-12, 60, 2)),
     "date": [datetime.date(1969, 12, 15) + datetime.timedelta(days) for days in range(45)],
     "text": LEVELS,
+    "boolean": [False, True],
 }
 LEARNERS = {
     "tree": (id3sql.fit, {}),
@@ -44,7 +45,7 @@ def largest_breach(model, table, name, direction):
 def test_no_sweep_finds_a_breach(learner, n_classes, seed):
     fit, options = LEARNERS[learner]
     table = random_table(seed, 300, n_classes)
-    directions = dict(zip(SWEEPS, np.random.default_rng(seed).choice([-1, 1], 4).tolist(), strict=True))
+    directions = dict(zip(SWEEPS, np.random.default_rng(seed).choice([-1, 1], 5).tolist(), strict=True))
     options = {**options, "ordered": {"text": LEVELS}, "monotone": directions, "progress": False}
     options |= {"positive": [None, "k0", "k1"][seed % 3]} if n_classes else {"task": "regression"}
     options |= {"quantile": 0.7} if learner == "boosting" and not n_classes and seed % 2 else {}

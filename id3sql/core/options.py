@@ -161,6 +161,8 @@ def _set_boosting_defaults(values: dict[str, Any]) -> None:
     task = "classification" if loss == "log_loss" else "regression"
     if values.setdefault("task", task) != task:
         raise Id3SqlError(f"loss={loss!r} is for {task}, not for task={values['task']!r}.")
+    if "validation" in values and values.keys() & {"cv", "holdout"}:
+        raise Id3SqlError("validation says which rows stop the rounds. Leave out cv and holdout.")
     if loss == "quantile":
         values.setdefault("quantile", 0.5)
     elif "quantile" in values:

@@ -129,7 +129,10 @@ class PandasSource(LocalSource):
         import pandas as pd
 
         frame = self.whole().assign()  # A copy, lazy where pandas can: edits must not reach the input.
-        for name, column in zip(added.column_names, added.columns, strict=True):
+        for count, (name, column) in enumerate(zip(added.column_names, added.columns, strict=True), 1):
+            frame = (
+                frame if count % 64 else frame.copy()
+            )  # pandas warns of 100 blocks, and a copy joins them.
             values = column.to_pandas().array
             if pa.types.is_dictionary(column.type):  # Plain text, in which equal cells share one string.
                 values = pd.Series(np.asarray(values), frame.index, dtype=object)

@@ -18,12 +18,12 @@ _SALT = salt_for("sampling")
 
 def sample_rows(rows: EncodedRows, grouped: bool, count: int = 0, tested_by: Sequence[Sample] = ()) -> Rows:
     """By default a tenth of the rows, within bounds. With `tested_by`, of those that test one of these."""
-    from id3sql.backends.binned.boosting.placing import few_rows  # That module needs the backend.
+    from id3sql.backends.binned.boosting.placing import sample_rows  # That module needs the backend.
 
     count = count or min(max(rows.n_rows // 10, _MIN_ROWS), _MAX_ROWS)
     # Most of a large table can be passed over by its keys, which is far quicker than hashing its rows.
     share = 1.0 if grouped else 2 * count / rows.n_rows
-    merge = functools.partial(few_rows, count)
+    merge = functools.partial(sample_rows, count)
     blocks = rows.blocks.map(functools.partial(_candidates, share, tested_by))
     return rows.engine.reduce(blocks.map(functools.partial(map, merge)), merge)
 

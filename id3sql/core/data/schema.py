@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +83,8 @@ def plan_schema(source: Any, label: str, options: Options) -> Schema:
         raise Id3SqlError(f"Regression needs a numeric label, but {label!r} is {type_of(label)}.")
     if label in (options.ordered or ()):
         raise Id3SqlError(f"ordered is for features, and {label!r} is the label.")
+    flags = [name for name in chosen if name in (options.monotone or ()) and type_of(name) == "boolean"]
+    options = replace(options, ordered={**dict.fromkeys(flags, (False, True)), **(options.ordered or {})})
     planned = [plan_feature(source, name, options) for name in chosen]
     levels = {column.name: each for column, each in planned if each is not None}
     features = tuple(column for column, _ in planned)

@@ -37,7 +37,9 @@ class LossTotals(NamedTuple):
     highest: float
 
 
-def objective(loss: int, column: int, quantile: float, totals: LossTotals, max_score: float) -> Objective:
+def plan_objective(
+    loss: int, column: int, quantile: float, totals: LossTotals, max_score: float
+) -> Objective:
     """With the finest scales that cannot overflow. No raw score is further than `max_score` from a target."""
     max_mean = 4 * totals.highest
     max_gradient = {SQUARED: max(max_score, 1e-150), POISSON: max_mean}.get(loss, 1.0) * totals.max_weight
@@ -88,7 +90,7 @@ def fill_normalizers(scores: np.ndarray, normalizers: np.ndarray) -> None:
 
 @compilable
 def fill_gradients(
-    goal: Objective,
+    objective: Objective,
     targets: np.ndarray,
     weights: np.ndarray,
     scores: np.ndarray,
@@ -96,40 +98,42 @@ def fill_gradients(
     gradients: np.ndarray,
 ) -> int:
     """Two integers for each row. Returns the sum of the gradients' squares. Each loop vectorises."""
-    own, squares = scores[goal.column], 0
-    if goal.loss == LOGISTIC:
+    own, squares = scores[objective.column], 0
+    if objective.loss == LOGISTIC:
         for row in range(len(own)):
             p = 1 / (1 + exp(-own[row]))
-            squares += _store(goal, gradients, row, weights[row], p - targets[row], p * (1 - p))
-    elif goal.loss == SOFTMAX:
+            squares += _store(objective, gradients, row, weights[row], p - targets[row], p * (1 - p))
+    elif objective.loss == SOFTMAX:
         for row in range(len(own)):
             p = exp(own[row] - normalizers[0, row]) * normalizers[1, row]
-            is_class = 1.0 if targets[row] == goal.column else 0.0
-            squares += _store(goal, gradients, row, weights[row], p - is_class, p * (1 - p))
-    elif goal.loss == SQUARED:
+            is_class = 1.0 if targets[row] == objective.column else 0.0
+            squares += _store(objective, gradients, row, weights[row], p - is_class, p * (1 - p))
+    elif objective.loss == SQUARED:
         for row in range(len(own)):
-            squares += _store(goal, gradients, row, weights[row], own[row] - targets[row], 1.0)
-    elif goal.loss == POISSON:
+            squares += _store(objective, gradients, row, weights[row], own[row] - targets[row], 1.0)
+    elif objective.loss == POISSON:
         for row in range(len(own)):
-            mean = min(exp(own[row]), goal.max_mean)
-            squares += _store(goal, gradients, row, weights[row], mean - targets[row], mean)
+            mean = min(exp(own[row]), objective.max_mean)
+            squares += _store(objective, gradients, row, weights[row], mean - targets[row], mean)
     else:
         for row in range(len(own)):
-            slope = (own[row] > targets[row]) * (1 - goal.quantile) - (
+            slope = (own[row] > targets[row]) * (1 - objective.quantile) - (
                 own[row] < targets[row]
-            ) * goal.quantile
-            squares += _store(goal, gradients, row, weights[row], slope, 1.0)
+            ) * objective.quantile
+            squares += _store(objective, gradients, row, weights[row], slope, 1.0)
     return squares
 
 
 @compilable
 def _store(
-    goal: Objective, gradients: np.ndarray, row: int, weight: float, gradient: float, hessian: float
+    objective: Objective, gradients: np.ndarray, row: int, weight: float, gradient: float, hessian: float
 ) -> int:
-    steps = np.rint(gradient * weight * goal.gradient_scale)
+    steps = np.rint(gradient * weight * objective.gradient_scale)
     gradients[2 * row] = np.int64(steps)
-    gradients[2 * row + 1] = (int(max(hessian * weight * goal.hessian_scale + 0.5, 1.0)) << COUNT_BITS) + 1
-    return int(steps * steps * goal.square_scale)
+    gradients[2 * row + 1] = (
+        int(max(hessian * weight * objective.hessian_scale + 0.5, 1.0)) << COUNT_BITS
+    ) + 1
+    return int(steps * steps * objective.square_scale)
 
 
 def row_losses(loss: int, quantile: float, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from id3sql.core.compiling import add_pair, compilable, prefetch
-from id3sql.kernel.boosting import tree as node_of
+from id3sql.kernel.boosting import tree as growing
 from id3sql.kernel.boosting.losses import COUNT_BITS, Objective, fill_gradients
 from id3sql.kernel.boosting.tree import COUNT, GRADIENT, HESSIAN, GrowingTree, is_leaf
 
@@ -34,10 +34,10 @@ class ShardArrays(NamedTuple):
 
 
 @compilable
-def start_rows(shard: ShardArrays, goal: Objective, salt: int, subsample: float) -> None:
+def start_rows(shard: ShardArrays, objective: Objective, salt: int, subsample: float) -> None:
     """Compute the gradients, and put the rows that are drawn into the root."""
     squares = fill_gradients(
-        goal, shard.targets, shard.weights, shard.scores, shard.normalizers, shard.gradients
+        objective, shard.targets, shard.weights, shard.scores, shard.normalizers, shard.gradients
     )
     _reset_rows(shard)
     rows, n_drawn, limit = shard.rows, 0, np.uint64(subsample * 2**32)
@@ -63,13 +63,13 @@ def _reset_rows(shard: ShardArrays) -> None:
 def count_batch(shard: ShardArrays, tree: GrowingTree, first_bin: np.ndarray, partials: np.ndarray) -> None:
     """This shard's part of the histogram of each node of the batch."""
     _partition_new(shard, tree, False)
-    for index in range(tree.counts[node_of.N_BATCH]):
+    for index in range(tree.counts[growing.N_BATCH]):
         start, stop = shard.spans[tree.batch[index], 0], shard.spans[tree.batch[index], 1]
         for part in range(start, max(stop, start + 1), _ROWS_AT_ONCE):
             rows = shard.rows[part : min(part + _ROWS_AT_ONCE, stop)]
             for feature in range(0, len(first_bin) - 1, _FEATURES_AT_ONCE):
                 _add_rows(shard, rows, feature, first_bin[:-1][feature : feature + _FEATURES_AT_ONCE])
-            _unpack(shard.cells, partials[index], -1 if part > start else 0)
+            _unpack(shard.cells, partials[index], part > start)
 
 
 @compilable
@@ -108,9 +108,10 @@ def _take_row(codes: np.ndarray, gradients: np.ndarray, rows: np.ndarray, index:
 
 
 @compilable
-def _unpack(cells: np.ndarray, histogram: np.ndarray, kept: int) -> None:
-    """Move the pairs into a histogram before their counts overflow. `kept` masks what it held before."""
+def _unpack(cells: np.ndarray, histogram: np.ndarray, accumulates: bool) -> None:
+    """Move the pairs into a histogram before their counts overflow."""
     gradients, hessians, counts = histogram[GRADIENT], histogram[HESSIAN], histogram[COUNT]
+    kept = -1 if accumulates else 0  # A mask, so that the loop vectorises.
     for code in range(len(counts)):
         gradients[code] = (gradients[code] & kept) + cells[2 * code]
         hessians[code] = (hessians[code] & kept) + (cells[2 * code + 1] >> COUNT_BITS)
@@ -122,15 +123,15 @@ def _unpack(cells: np.ndarray, histogram: np.ndarray, kept: int) -> None:
 @compilable
 def _partition_new(shard: ShardArrays, tree: GrowingTree, only_kept: bool) -> None:
     """Sort the rows of each node that was expanded since the last call into its children."""
-    for left in range(shard.state[N_PARTITIONED], tree.counts[node_of.N_NODES], 2):
-        node = tree.records[left, node_of.PARENT]
-        if tree.records[node, node_of.IS_KEPT] or not only_kept:
+    for left in range(shard.state[N_PARTITIONED], tree.counts[growing.N_NODES], 2):
+        node = tree.records[left, growing.PARENT]
+        if tree.records[node, growing.IS_KEPT] or not only_kept:
             start, stop = shard.spans[node, 0], shard.spans[node, 1]
-            column = shard.columns[tree.records[node, node_of.FEATURE]]
+            column = shard.columns[tree.records[node, growing.FEATURE]]
             middle = start + _partition(column, tree.branches[node], shard.rows[start:stop], shard.spare_rows)
             shard.spans[left, 0], shard.spans[left, 1] = start, middle
             shard.spans[left + 1, 0], shard.spans[left + 1, 1] = middle, stop
-    shard.state[N_PARTITIONED] = tree.counts[node_of.N_NODES]
+    shard.state[N_PARTITIONED] = tree.counts[growing.N_NODES]
 
 
 @compilable
@@ -160,9 +161,9 @@ def add_tree(shard: ShardArrays, tree: GrowingTree, column: int, has_grown_it: b
 @compilable
 def _add_values(shard: ShardArrays, tree: GrowingTree, scores: np.ndarray) -> None:
     _partition_new(shard, tree, True)
-    for node in range(tree.counts[node_of.N_NODES]):
+    for node in range(tree.counts[growing.N_NODES]):
         if is_leaf(tree, node):
-            value = tree.figures[node, node_of.VALUE]
+            value = tree.floats[node, growing.VALUE]
             for row in shard.rows[shard.spans[node, 0] : shard.spans[node, 1]]:
                 scores[row] += value
 

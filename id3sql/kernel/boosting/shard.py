@@ -39,9 +39,8 @@ class ShardRows(NamedTuple):
 
 
 class TreeTask(NamedTuple):
-    goal: Objective
+    objective: Objective
     salt: int  # Seeds its rows and features.
-    subsample: float
 
 
 def row_bytes(code_bytes: int, n_scores: int) -> int:
@@ -83,14 +82,14 @@ class Shard:
         return weights
 
     def add_tree(self, task: TreeTask, tree: GrowingTree) -> None:
-        self._run(passes.add_tree, self.arrays, tree, task.goal.column, task is self._task)
+        self._run(passes.add_tree, self.arrays, tree, task.objective.column, task is self._task)
 
     def start(self, task: TreeTask) -> None:
         """Compute the gradients for a tree, unless that has been done."""
         if task is self._task:
             return
         # A round's trees all start from the scores that it began with.
-        if task.goal.loss == SOFTMAX and (task.goal.column == 0 or self._task is None):
+        if task.objective.loss == SOFTMAX and (task.objective.column == 0 or self._task is None):
             self._run(fill_normalizers, self.scores, self.arrays.normalizers)
-        self._run(passes.start_rows, self.arrays, task.goal, task.salt, task.subsample)
+        self._run(passes.start_rows, self.arrays, task.objective, task.salt, self.params.subsample)
         self._task = task

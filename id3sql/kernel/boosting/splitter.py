@@ -1,4 +1,4 @@
-"""A boosted node's best split, from its histogram of gradients. All figures are in fixed-point units."""
+"""A boosted node's best split, from its histogram of gradients. All floats are in fixed-point units."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ import numpy as np
 
 from id3sql.core.compiling import compilable
 from id3sql.core.model.split_params import CHANCE_MARGIN, TIE
-from id3sql.kernel.boosting import tree as node_of
+from id3sql.kernel.boosting import tree as growing
 from id3sql.kernel.boosting.losses import Objective
 from id3sql.kernel.boosting.tree import COUNT, GRADIENT, HESSIAN, GrowingTree, GrowthParams, best_value
 from id3sql.kernel.splitter import sort_by
 from id3sql.kernel.subspace import next_key
 
-_MIN_HESSIAN = 1e-3  # In a leaf, as in scikit-learn and LightGBM.
 _PRIOR_ROWS = 10  # A category is ordered as if it also had this many of the node's average rows.
 
 
@@ -46,7 +45,7 @@ def new_scratch(params: GrowthParams) -> SplitScratch:
 @compilable
 def split_batch(
     params: GrowthParams,
-    goal: Objective,
+    objective: Objective,
     tree: GrowingTree,
     histograms: np.ndarray,
     partials: np.ndarray,
@@ -57,9 +56,9 @@ def split_batch(
 ) -> None:
     """For every `stride`-th node of the batch: sum the shards' `partials`, and split it and its sibling."""
     records = tree.records
-    for index in range(first, tree.counts[node_of.N_BATCH], stride):
+    for index in range(first, tree.counts[growing.N_BATCH], stride):
         node = tree.batch[index]
-        own = histograms[records[node, node_of.SLOT]]
+        own = histograms[records[node, growing.SLOT]]
         for field in range(3):
             for code in range(own.shape[1]):
                 own[field, code] = partials[0, index, field, code]
@@ -67,31 +66,31 @@ def split_batch(
                 for code in range(own.shape[1]):
                     own[field, code] += partials[shard, index, field, code]
         if node == 0:
-            _total_root(params, goal, tree, own)
+            _total_root(params, objective, tree, own)
         else:
             sibling = node + 1 if node % 2 else node - 1
-            rest = histograms[records[sibling, node_of.SLOT]]  # Until now, the parent's.
+            rest = histograms[records[sibling, growing.SLOT]]  # Until now, the parent's.
             for field in range(3):
                 for code in range(own.shape[1]):
                     rest[field, code] -= own[field, code]
-            _split_node(params, goal, tree, rest, scratch, squares, sibling)
-        _split_node(params, goal, tree, own, scratch, squares, node)
+            _split_node(params, objective, tree, rest, scratch, squares, sibling)
+        _split_node(params, objective, tree, own, scratch, squares, node)
 
 
 @compilable
-def _total_root(params: GrowthParams, goal: Objective, tree: GrowingTree, histogram: np.ndarray) -> None:
+def _total_root(params: GrowthParams, objective: Objective, tree: GrowingTree, histogram: np.ndarray) -> None:
     for field in range(3):
         tree.sums[0, field] = 0
         for code in range(params.first_bin[1]):
             tree.sums[0, field] += histogram[field, code]
-    hessian = max(tree.sums[0, HESSIAN] + params.l2_regularization * goal.hessian_scale, 1.0)
-    tree.figures[0, node_of.VALUE] = -tree.sums[0, GRADIENT] / hessian
+    hessian = max(tree.sums[0, HESSIAN] + params.l2_regularization * objective.hessian_scale, 1.0)
+    tree.floats[0, growing.VALUE] = -tree.sums[0, GRADIENT] / hessian
 
 
 @compilable
 def _split_node(
     params: GrowthParams,
-    goal: Objective,
+    objective: Objective,
     tree: GrowingTree,
     histogram: np.ndarray,
     scratch: SplitScratch,
@@ -99,18 +98,22 @@ def _split_node(
     index: int,
 ) -> None:
     """Write the node's best split into the tree. Its gain stays 0 if it has none."""
-    if not node_of.may_split(params, tree, index):
+    if not growing.may_split(params, tree, index):
         return
-    sums, figures, l2 = tree.sums[index], tree.figures[index], params.l2_regularization * goal.hessian_scale
-    lower, upper = figures[node_of.LOWER], figures[node_of.UPPER]
+    sums, floats, l2 = (
+        tree.sums[index],
+        tree.floats[index],
+        params.l2_regularization * objective.hessian_scale,
+    )
+    lower, upper = floats[growing.LOWER], floats[growing.UPPER]
     score = _score(sums[GRADIENT], sums[HESSIAN] + l2, lower, upper)
-    min_hessian = _MIN_HESSIAN * goal.hessian_scale
+    min_hessian = params.min_hessian * objective.hessian_scale
     node = _Node(sums[GRADIENT], sums[HESSIAN], sums[COUNT], l2, min_hessian, lower, upper, score)
     # What a category gains by chance alone: the gradients' variance over their hessians.
-    noise = squares / goal.square_scale / tree.sums[0, HESSIAN]
-    best_gain = params.min_gain / gain_unit(goal) if params.min_gain else 0.0
+    noise = params.subsample * squares / objective.square_scale / tree.sums[0, HESSIAN]
+    best_gain = params.min_gain / gain_unit(objective) if params.min_gain else 0.0
     best_feature, best_cut, best_gaps_left = -1, 0, False
-    _draw_features(params, tree.records[index, node_of.KEY], scratch.features)
+    _draw_features(params, tree.records[index, growing.KEY], scratch.features)
     for feature in scratch.features[: params.n_candidates]:
         bins = histogram[:, params.first_bin[feature] : params.first_bin[feature + 1]]
         share = 1.0
@@ -129,18 +132,20 @@ def _split_node(
             if cut:
                 best_gain, best_feature, best_cut, best_gaps_left = gain * share, feature, cut, gaps_left
     if best_feature >= 0:
-        figures[node_of.GAIN], tree.records[index, node_of.FEATURE] = best_gain, best_feature
+        floats[growing.GAIN], tree.records[index, growing.FEATURE] = best_gain, best_feature
         bins = histogram[:, params.first_bin[best_feature] : params.first_bin[best_feature + 1]]
         order = scratch.order[
             : _arrange(node, bins, params.categorical[best_feature], best_gaps_left, scratch)
         ]
         _write_split(tree, index, bins, order, best_cut, params.categorical[best_feature])
+        if params.has_unseen_code[best_feature]:
+            tree.branches[index, bins.shape[1]] = growing.UNSEEN + _larger_branch(tree, index)
 
 
 @compilable
-def gain_unit(goal: Objective) -> float:
+def gain_unit(objective: Objective) -> float:
     """From a gain in fixed point to the usual G²/H."""
-    return goal.hessian_scale / goal.gradient_scale / goal.gradient_scale
+    return objective.hessian_scale / objective.gradient_scale / objective.gradient_scale
 
 
 @compilable
@@ -230,6 +235,11 @@ def _best_cut(
 
 
 @compilable
+def _larger_branch(tree: GrowingTree, node: int) -> int:
+    return int(2 * tree.left_sums[node, COUNT] < tree.sums[node, COUNT])
+
+
+@compilable
 def _write_split(
     tree: GrowingTree, node: int, bins: np.ndarray, order: np.ndarray, cut: int, categorical: bool
 ) -> None:
@@ -238,11 +248,11 @@ def _write_split(
         tree.left_sums[node, field] = 0
         for code in order[:cut]:
             tree.left_sums[node, field] += bins[field, code]
-    larger = int(2 * tree.left_sums[node, COUNT] < tree.sums[node, COUNT])
+    larger = _larger_branch(tree, node)
     branches = tree.branches[node, : bins.shape[1] + 1]
     last_left = 0 if categorical or order[cut] == 0 else order[cut - 1]
-    tree.records[node, node_of.LAST_LEFT] = last_left
+    tree.records[node, growing.LAST_LEFT] = last_left
     for code in range(len(branches)):
-        branches[code] = node_of.UNSEEN + larger if categorical or code == 0 else 0 < last_left < code
+        branches[code] = growing.UNSEEN + larger if categorical or code == 0 else 0 < last_left < code
     for index in range(len(order)):
         branches[order[index]] = index >= cut

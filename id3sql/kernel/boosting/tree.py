@@ -14,10 +14,11 @@ import numpy as np
 from id3sql.core.compiling import compilable
 from id3sql.kernel.subspace import next_key
 
-# The columns of `GrowingTree.records`. LAST_LEFT is a number's last code on the left, or 0 if the split sets
-# its gaps against the rest. SLOT is the index of the node's histogram.
+# The columns of `GrowingTree.records`, a node's integers. LAST_LEFT is a number's last code on the left, or
+# 0 if the split sets its gaps against the rest. KEY is a hash of its path, and SLOT its histogram's index.
 FEATURE, LAST_LEFT, FIRST_CHILD, PARENT, DEPTH, KEY, SLOT, IS_KEPT = range(8)
-# The columns of `figures`. LOWER and UPPER bound the values under a monotone split.
+# The columns of `floats`. LOWER and UPPER bound the values under a monotone split. PRIORITY is the least
+# gain among a node's split and those above it that are not yet kept.
 GAIN, VALUE, LOWER, UPPER, PRIORITY = range(5)
 GRADIENT, HESSIAN, COUNT = range(3)  # Of `sums`, and the rows of a histogram.
 N_NODES, N_LEAVES, N_SLOTS, N_BATCH = range(4)  # Of `counts`.
@@ -27,13 +28,16 @@ UNSEEN = 2  # Added to the branch of a code that no row of the node has.
 class GrowthParams(NamedTuple):
     first_bin: np.ndarray  # Of each feature in a histogram, and then the end.
     categorical: np.ndarray
+    has_unseen_code: np.ndarray  # By feature: whether the code after its last is that of an unseen value.
     cardinality_penalties: np.ndarray
     monotone: np.ndarray
     max_depth: int
     max_leaves: int
     min_rows: int
     n_candidates: int  # The features that a node tries.
+    subsample: float
     l2_regularization: float
+    min_hessian: float  # In a leaf.
     min_gain: float
     learning_rate: float
     max_step: float  # The most that a leaf adds to a raw score.
@@ -41,7 +45,7 @@ class GrowthParams(NamedTuple):
 
 class GrowingTree(NamedTuple):
     records: np.ndarray
-    figures: np.ndarray
+    floats: np.ndarray
     sums: np.ndarray
     left_sums: np.ndarray  # Of each node's best split.
     branches: np.ndarray  # Of each node's best split, by code: 0 or 1.
@@ -71,9 +75,9 @@ def used_part(tree: GrowingTree) -> GrowingTree:
 
 @compilable
 def start_tree(tree: GrowingTree, seed: int) -> None:
-    tree.records[0, :], tree.figures[0, :], tree.counts[:] = 0, 0.0, 1
+    tree.records[0, :], tree.floats[0, :], tree.counts[:] = 0, 0.0, 1
     tree.records[0, KEY], tree.batch[0] = next_key(seed), 0
-    tree.figures[0, LOWER], tree.figures[0, UPPER] = -np.inf, np.inf
+    tree.floats[0, LOWER], tree.floats[0, UPPER] = -np.inf, np.inf
 
 
 @compilable
@@ -118,7 +122,7 @@ def _best_leaf(tree: GrowingTree) -> int:
     """A tie goes by the nodes' keys, since their order depends on the batches."""
     best, gain, key = -1, 0.0, -1
     for node in range(tree.counts[N_NODES]):
-        own = tree.figures[node, GAIN]
+        own = tree.floats[node, GAIN]
         if own >= gain and is_leaf(tree, node) and (own > gain or tree.records[node, KEY] < key):
             best, gain, key = node, own, tree.records[node, KEY]
     return best
@@ -127,21 +131,21 @@ def _best_leaf(tree: GrowingTree) -> int:
 @compilable
 def _expand_likely(params: GrowthParams, tree: GrowingTree, l2: float) -> None:
     """Those that would be kept if no better split turned up. A node waits for the weakest split above it."""
-    records, figures, n_nodes = tree.records, tree.figures, tree.counts[N_NODES]
+    records, floats, n_nodes = tree.records, tree.floats, tree.counts[N_NODES]
     if len(tree.batch) == 1:
         return
     for node in range(n_nodes):
-        above = np.inf if is_leaf(tree, node) else figures[records[node, PARENT], PRIORITY]
-        figures[node, PRIORITY] = 0.0 if records[node, IS_KEPT] else min(figures[node, GAIN], above)
+        above = np.inf if is_leaf(tree, node) else floats[records[node, PARENT], PRIORITY]
+        floats[node, PRIORITY] = 0.0 if records[node, IS_KEPT] else min(floats[node, GAIN], above)
     n_wanted = params.max_leaves - tree.counts[N_LEAVES]
     for _ in range(n_wanted):
         has_room = tree.counts[N_NODES] + 2 * n_wanted + 2 <= len(records)
         best = 0
         for node in range(n_nodes):
-            best = node if figures[node, PRIORITY] > figures[best, PRIORITY] else best
-        if not has_room or tree.counts[N_BATCH] == len(tree.batch) or figures[best, PRIORITY] == 0:
+            best = node if floats[node, PRIORITY] > floats[best, PRIORITY] else best
+        if not has_room or tree.counts[N_BATCH] == len(tree.batch) or floats[best, PRIORITY] == 0:
             return
-        figures[best, PRIORITY] = 0
+        floats[best, PRIORITY] = 0
         if not records[best, FIRST_CHILD]:
             _expand(params, tree, best, l2, False)
 
@@ -155,14 +159,12 @@ def _expand(params: GrowthParams, tree: GrowingTree, node: int, l2: float, is_la
     for field in range(3):
         sums[left, field] = tree.left_sums[node, field]
         sums[left + 1, field] = sums[node, field] - tree.left_sums[node, field]
-    lower, upper = tree.figures[node, LOWER], tree.figures[node, UPPER]
+    lower, upper = tree.floats[node, LOWER], tree.floats[node, UPPER]
     for child in (left, left + 1):
-        records[child, :], tree.figures[child, :] = 0, 0.0
+        records[child, :], tree.floats[child, :] = 0, 0.0
         records[child, PARENT], records[child, DEPTH] = node, records[node, DEPTH] + 1
         records[child, KEY] = next_key(records[node, KEY] + child - left + 1)
-        tree.figures[child, VALUE] = best_value(
-            sums[child, GRADIENT], sums[child, HESSIAN] + l2, lower, upper
-        )
+        tree.floats[child, VALUE] = best_value(sums[child, GRADIENT], sums[child, HESSIAN] + l2, lower, upper)
     _bound_children(params, tree, node)
     smaller, larger = (left, left + 1) if sums[left, COUNT] <= sums[left + 1, COUNT] else (left + 1, left)
     if may_split(params, tree, larger) and not is_last:
@@ -175,15 +177,15 @@ def _expand(params: GrowthParams, tree: GrowingTree, node: int, l2: float, is_la
 @compilable
 def _bound_children(params: GrowthParams, tree: GrowingTree, node: int) -> None:
     """Under a monotone split, no value on one side may pass the middle of the two sides' values."""
-    figures, left = tree.figures, tree.records[node, FIRST_CHILD]
+    floats, left = tree.floats, tree.records[node, FIRST_CHILD]
     for child in (left, left + 1):
-        figures[child, LOWER], figures[child, UPPER] = figures[node, LOWER], figures[node, UPPER]
+        floats[child, LOWER], floats[child, UPPER] = floats[node, LOWER], floats[node, UPPER]
     direction = params.monotone[tree.records[node, FEATURE]]
     if direction and tree.records[node, LAST_LEFT]:
-        middle = figures[left, VALUE] / 2 + figures[left + 1, VALUE] / 2
-        middle = min(max(middle, figures[node, LOWER]), figures[node, UPPER])
+        middle = floats[left, VALUE] / 2 + floats[left + 1, VALUE] / 2
+        middle = min(max(middle, floats[node, LOWER]), floats[node, UPPER])
         low, high = (left, left + 1) if direction > 0 else (left + 1, left)
-        figures[low, UPPER] = figures[high, LOWER] = middle
+        floats[low, UPPER] = floats[high, LOWER] = middle
 
 
 @compilable
@@ -191,21 +193,21 @@ def scale_values(params: GrowthParams, tree: GrowingTree, unit: float) -> float:
     """From the leaves' steps, times `unit`, to what they add to a raw score. Returns the largest."""
     largest = 0.0
     for node in range(tree.counts[N_NODES]):
-        step = tree.figures[node, VALUE] * unit * params.learning_rate
-        tree.figures[node, VALUE] = min(max(step, -params.max_step), params.max_step)
-        largest = max(largest, abs(tree.figures[node, VALUE]) if is_leaf(tree, node) else 0.0)
+        step = tree.floats[node, VALUE] * unit * params.learning_rate
+        tree.floats[node, VALUE] = min(max(step, -params.max_step), params.max_step)
+        largest = max(largest, abs(tree.floats[node, VALUE]) if is_leaf(tree, node) else 0.0)
     return largest
 
 
-def rebound_values(params: GrowthParams, tree: GrowingTree) -> None:
+def reapply_bounds(params: GrowthParams, tree: GrowingTree) -> None:
     """Once the leaves have been given other values: set the splits' to their means, and bound them again."""
-    records, figures, n_nodes = tree.records, tree.figures, tree.counts[N_NODES]
+    records, floats, n_nodes = tree.records, tree.floats, tree.counts[N_NODES]
     for node in range(n_nodes - 1, -1, -1):
         if records[node, IS_KEPT]:
             left = records[node, FIRST_CHILD]
             share = tree.sums[left, HESSIAN] / tree.sums[node, HESSIAN]
-            figures[node, VALUE] = share * figures[left, VALUE] + (1 - share) * figures[left + 1, VALUE]
+            floats[node, VALUE] = share * floats[left, VALUE] + (1 - share) * floats[left + 1, VALUE]
     for node in range(n_nodes):
-        figures[node, VALUE] = min(max(figures[node, VALUE], figures[node, LOWER]), figures[node, UPPER])
+        floats[node, VALUE] = min(max(floats[node, VALUE], floats[node, LOWER]), floats[node, UPPER])
         if records[node, IS_KEPT]:
             _bound_children(params, tree, node)

@@ -18,7 +18,7 @@ from id3sql.core.model.split_params import SplitParams, split_params
 from id3sql.core.options import Options
 from id3sql.kernel import builder as record
 from id3sql.kernel.boosting import losses
-from id3sql.kernel.boosting import tree as node_of
+from id3sql.kernel.boosting import tree as growing
 from id3sql.kernel.boosting.grower import record_tree
 from id3sql.kernel.boosting.shard import Shard, TreeTask
 from id3sql.training.boosting import line_search
@@ -26,57 +26,57 @@ from id3sql.training.boosting.defaults import loss_of
 
 
 class Booster:
-    """Boosts the rows of a store. Each tree is also added to the `watched` shards, for their losses."""
+    """Boosts the rows of a store. Each tree is also added to the `eval_shards`, for their losses."""
 
     def __init__(
         self,
         store: RowStore,
         mapper: BinMapper,
         options: Options,
-        watched: Sequence[Shard],
+        eval_shards: Sequence[Shard],
         keeps_trees: bool,
     ) -> None:
         self.loss, self.quantile = loss_of(options, mapper.n_classes), options.quantile or 0.5
         self.loss_factor = 2 if options.loss == "absolute_error" else 1  # Twice the median's pinball loss.
         self.trees: list[Nodes] = []
-        self._store, self._mapper, self._options, self._watched = store, mapper, options, watched
+        self._store, self._mapper, self._options, self._eval_shards = store, mapper, options, eval_shards
         self._keeps_trees, self._n_trees, self._run = keeps_trees or store.needs_trees, 0, CompiledLoops()
         self._totals = line_search.loss_totals(store, self.loss, mapper.label.name)
         self.base = line_search.best_constant(store, self.loss, self.quantile, self._totals, mapper.n_classes)
         self._max_error = max(self._totals.highest - self.base[0], self.base[0] - self._totals.lowest)
         store.set_base(self.base)
-        for shard in watched:
+        for shard in eval_shards:
             shard.scores[:] = self.base[:, None]
 
     def add_tree(self) -> None:
         store, tree, column = self._store, self._store.tree, self._n_trees % len(self.base)
-        goal = losses.objective(self.loss, column, self.quantile, self._totals, self._max_error)
+        objective = losses.plan_objective(self.loss, column, self.quantile, self._totals, self._max_error)
         salt = salt_for("boosting", self._options.random_state, self._n_trees)
-        task = TreeTask(goal, salt, self._options.subsample or 1.0)
-        self._run(node_of.start_tree, tree, salt % 2**31)
+        task = TreeTask(objective, salt)
+        self._run(growing.start_tree, tree, salt % 2**31)
         store.grow(task)
-        unit = goal.hessian_scale / goal.gradient_scale
+        unit = objective.hessian_scale / objective.gradient_scale
         if self.loss == losses.QUANTILE:  # Its gradients give a leaf's direction, but not how far to go.
             line_search.set_leaf_quantiles(store, task, self.quantile)
             unit = 1.0
-        self._max_error += self._run(node_of.scale_values, store.params, tree, unit)
+        self._max_error += self._run(growing.scale_values, store.params, tree, unit)
         store.add_tree(task)
-        for shard in self._watched:
+        for shard in self._eval_shards:
             shard.add_tree(task, tree)
         self._n_trees += 1
         if self._keeps_trees:
-            self.trees.append(self._finished(goal))
+            self.trees.append(self._finished(objective))
         if column == len(self.base) - 1:
             store.end_round(self.trees)
 
-    def _finished(self, goal: losses.Objective) -> Nodes:
+    def _finished(self, objective: losses.Objective) -> Nodes:
         params, tree = self._store.params, self._store.tree
         n_codes = tree.branches.shape[1]
-        n_splits = int(tree.counts[node_of.N_LEAVES]) - 1
+        n_splits = int(tree.counts[growing.N_LEAVES]) - 1
         builder = record.new_builder(np.zeros((1, record.N_FIELDS)), self._as_regression, 2 * n_splits)
         builder = builder._replace(codes=np.empty(n_splits * n_codes, np.int32))
         scratch = np.empty((3, max(len(tree.records), n_codes)), np.int64)
-        self._run(record_tree, params, goal, tree, builder, scratch)
+        self._run(record_tree, params, objective, tree, builder, scratch)
         nodes = record.finish(builder, self._split_features, self._as_regression).subtree()
         return thresholds_as_sets(nodes.without_split_stats(), self._mapper.features)
 

@@ -19,7 +19,7 @@ from id3sql.kernel.boosting.shard import Shard, ShardRows
 from id3sql.training.boosting.booster import Booster
 
 _PATIENCE = 2.0  # Over the learning rate, this is how many rounds the held-out loss gets to fall.
-_TOLERANCE = 2e-4  # As a share of the first loss, the least fall that counts.
+_TOLERANCE = 2e-4  # As a share of the fall so far, the least fall that counts.
 
 
 class Curve:
@@ -39,7 +39,7 @@ class Curve:
 
 
 class Run:
-    """The boosting of one sample, watched on some of its own rows and on those that it held out."""
+    """The boosting of one sample, scored on some of its own rows and on those that it held out."""
 
     def __init__(
         self,
@@ -111,4 +111,4 @@ def mean_losses(curves: Sequence[Curve]) -> np.ndarray:
 def has_converged(held_out_losses: np.ndarray, learning_rate: float) -> bool:
     patience = math.ceil(_PATIENCE / learning_rate)
     earlier, latest = held_out_losses[:-patience], held_out_losses[-patience:]
-    return len(earlier) > 0 and latest.min() >= earlier.min() - _TOLERANCE * held_out_losses[0]
+    return len(earlier) > 0 and earlier.min() - latest.min() <= _TOLERANCE * (earlier[0] - earlier.min())

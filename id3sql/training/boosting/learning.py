@@ -12,6 +12,7 @@ import numpy as np
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.boosting.in_memory import Workers, n_shards
 from id3sql.backends.binned.boosting.placing import BoostingRows, drawn_by
+from id3sql.backends.binned.boosting.store import new_histograms
 from id3sql.backends.binned.boosting.validation import validation_rows
 from id3sql.backends.private_duckdb import n_threads
 from id3sql.core.data.bin_mapper import Rows
@@ -28,7 +29,7 @@ from id3sql.training.held_out import merged_scores, plan_tests
 
 _FOLDS_BELOW_ROWS = 5000  # A fifth of fewer rows is too few to stop by, so all rows take a turn.
 _REFIT_BELOW_ROWS = 200_000  # A larger table does not miss its holdout.
-_MAX_HELD_OUT_ROWS, _MAX_WATCHED_ROWS = 100_000, 10_000
+_MAX_HELD_OUT_ROWS, _MAX_TRAINING_SAMPLE = 100_000, 10_000
 _ROUNDS_AT_ONCE = 5  # For a small table's folds, between the threads' meetings.
 _REFIT_ROUNDS = 1.1  # With all the rows, a few more rounds pay.
 
@@ -49,17 +50,21 @@ def needs_keys(table: TrainingTable, options: Options) -> bool:
 
 def boost(backend: BinnedBackend, options: Options) -> Boosted:
     """`options` have their defaults."""
-    tests, is_model = _plan_tests(backend, options)
+    tests, skips_refit = _plan_tests(backend, options)
     with Workers(n_threads(options.memory)) as workers:
-        fit = _Fit(backend, options, workers, n_copies=max(sum(map(len, tests)), 1))
+        fit = _Fit(backend, options, workers, n_stores=max(sum(map(len, tests)), 1))
         held_out = {sample: fit.held_out_rows(sample) for test in tests for sample in test}
         # A fold of a tiny table may have none of the rows, or all.
         held_out = {
-            sample: rows for sample, rows in held_out.items() if rows.size and fit.own_rows(sample).size
+            sample: rows
+            for sample, rows in held_out.items()
+            if rows.size and fit.training_sample(sample).size
         }
         if not held_out and (options.time or options.holdout not in (None, "auto")):
             raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
-        runs, n_rounds = fit.run(held_out, options.n_estimators, is_model) if held_out else ({}, 0)
+        runs, n_rounds = (
+            fit.boost_in_step(held_out, options.n_estimators, skips_refit) if held_out else ({}, 0)
+        )
         scores = None
         if runs and options.validation is None:
             by_test = [
@@ -69,72 +74,75 @@ def boost(backend: BinnedBackend, options: Options) -> Boosted:
             scores = merged_scores(by_test, backend.table.classes)
         shown = list(runs.values())
         scored_rows = [(run.held_out.rows, run.held_out_scores(n_rounds)) for run in shown]
-        if is_model and runs:
+        if skips_refit and runs:
             model = shown[0]
         else:
             n_rounds = _rounds_for_all_rows(options, n_rounds)
-            model = fit.run({Sample(): fit.own_rows(Sample()).part(slice(0))}, n_rounds, True)[0][Sample()]
+            no_rows = fit.training_sample(Sample()).part(slice(0))
+            model = fit.boost_in_step({Sample(): no_rows}, n_rounds, keeps_trees=True)[0][Sample()]
     figures = BoostingFigures(
         tuple(model.ensemble.base.tolist()),
         model.ensemble.link,
         held_out_losses=tuple(mean_losses([run.held_out for run in shown]).tolist()),
         training_losses=tuple(mean_losses([run.training for run in shown or [model]]).tolist()),
-        is_refitted=bool(runs) and not is_model,
+        is_refitted=bool(runs) and not skips_refit,
     )
     return Boosted(model.booster.trees[: n_rounds * len(figures.base)], figures, scores, scored_rows)
 
 
 class _Fit:
-    def __init__(self, backend: BinnedBackend, options: Options, workers: Workers, n_copies: int) -> None:
-        self._backend, self._options, self._workers, self._mapper = (
-            backend,
-            options,
-            workers,
-            backend.table.mapper,
-        )
-        self._params = growth_params(options, backend.table, needs_keys(backend.table, options))
-        self._rows = BoostingRows(backend, n_raw_scores(self._mapper.n_classes), n_copies)
-        self._own_rows: dict[Sample, Rows] = {}
+    """What the boosting of the folds and of the final model share."""
 
-    def own_rows(self, sample: Sample) -> Rows:
-        if sample not in self._own_rows:
-            self._own_rows[sample] = self._rows.few(functools.partial(drawn_by, sample), _MAX_WATCHED_ROWS)
-        return self._own_rows[sample]
+    def __init__(self, backend: BinnedBackend, options: Options, workers: Workers, n_stores: int) -> None:
+        self._backend, self._options, self._workers = backend, options, workers
+        self._mapper = backend.table.mapper
+        self._params = growth_params(options, backend.table)
+        self._rows = BoostingRows(backend, n_raw_scores(self._mapper.n_classes), n_stores)
+        self._training_samples: dict[Sample, Rows] = {}
+
+    def training_sample(self, sample: Sample) -> Rows:
+        if sample not in self._training_samples:
+            self._training_samples[sample] = self._rows.sample(
+                functools.partial(drawn_by, sample), _MAX_TRAINING_SAMPLE
+            )
+        return self._training_samples[sample]
 
     def held_out_rows(self, sample: Sample) -> Rows:
         if self._options.validation is not None:
             return validation_rows(self._backend.table, self._options, _MAX_HELD_OUT_ROWS)
-        return self._rows.few(sample.test_rows, _MAX_HELD_OUT_ROWS)
+        return self._rows.sample(sample.test_rows, _MAX_HELD_OUT_ROWS)
 
-    def run(
+    def boost_in_step(
         self, held_out: dict[Sample, Rows], max_rounds: int, keeps_trees: bool
     ) -> tuple[dict[Sample, Run], int]:
         """Boost the samples in step. Also returns the round of least held-out loss, or else the last."""
         options, workers, mapper = self._options, self._workers, self._mapper
         # The threads share the rows of a large table, and the folds of a small one.
         is_small = self._rows.are_in_memory and n_shards(mapper.n_rows, len(mapper.features), 2) == 1
-        n_lanes = min(workers.n_threads, len(held_out)) if is_small else 1
+        n_parallel = min(workers.n_threads, len(held_out)) if is_small else 1
         with ExitStack() as stores:
-            runs = {}
-            for sample, rows in held_out.items():
+            runs, histograms = {}, [new_histograms(self._params) for _ in range(n_parallel)]
+            for index, (sample, rows) in enumerate(held_out.items()):
                 opened = self._rows.store(
-                    sample, self._params, options.subsample or 1.0, Workers(1) if is_small else workers
+                    sample, self._params, histograms[index % n_parallel], Workers(1) if is_small else workers
                 )
                 store = stores.enter_context(opened)
-                runs[sample] = Run(store, mapper, options, self.own_rows(sample), rows, keeps_trees)
-            return runs, self._add_rounds(list(runs.values()), max_rounds, n_lanes)
+                runs[sample] = Run(store, mapper, options, self.training_sample(sample), rows, keeps_trees)
+            return runs, self._add_rounds(list(runs.values()), max_rounds, n_parallel)
 
-    def _add_rounds(self, runs: list[Run], max_rounds: int, n_lanes: int) -> int:
+    def _add_rounds(self, runs: list[Run], max_rounds: int, n_parallel: int) -> int:
         options, progress = self._options, self._backend.context.progress
 
-        def add_rounds(lane: int, count: int) -> None:
-            for run in runs[lane::n_lanes]:
+        def add_rounds(thread: int, count: int) -> None:
+            for run in runs[thread::n_parallel]:
                 run.add_rounds(count, self._workers)
 
         # The rule is applied round by round, so how many rounds are added at once changes nothing.
-        at_once, best = _ROUNDS_AT_ONCE if n_lanes > 1 else 1, 1
+        at_once, best = _ROUNDS_AT_ONCE if n_parallel > 1 else 1, 1
         for done in range(0, max_rounds, at_once):
-            self._workers.map(functools.partial(add_rounds, count=min(at_once, max_rounds - done)), n_lanes)
+            self._workers.map(
+                functools.partial(add_rounds, count=min(at_once, max_rounds - done)), n_parallel
+            )
             held_out, stops = mean_losses([run.held_out for run in runs]), False
             for last in range(done + 1, runs[0].n_rounds + 1):
                 may_stop = options.early_stopping and len(held_out) > 0
@@ -163,7 +171,7 @@ def _holds_out(options: Options) -> bool:
 
 def _plan_tests(backend: BinnedBackend, options: Options) -> tuple[list[list[Sample]], bool]:
     """The samples that are boosted to choose the rounds, and whether the one of them is the model itself."""
-    table, is_model = backend.table, False
+    table, skips_refit = backend.table, False
     if not _holds_out(options):
         return [] if options.validation is None else [[Sample()]], True
     if options.time is None and options.cv is None and options.holdout in (None, "auto"):
@@ -173,5 +181,5 @@ def _plan_tests(backend: BinnedBackend, options: Options) -> tuple[list[list[Sam
         elif n_rows < _REFIT_BELOW_ROWS or table.n_groups:
             options = replace(options, holdout=DEFAULT_HOLDOUT)
         else:
-            options, is_model = replace(options, holdout=min(0.1, _MAX_HELD_OUT_ROWS / n_rows)), True
-    return plan_tests(backend, options), is_model
+            options, skips_refit = replace(options, holdout=min(0.1, _MAX_HELD_OUT_ROWS / n_rows)), True
+    return plan_tests(backend, options), skips_refit

@@ -9,7 +9,7 @@ import numpy as np
 from id3sql.backends.binned.boosting.store import RowStore
 from id3sql.core.errors import Id3SqlError
 from id3sql.kernel.boosting import losses
-from id3sql.kernel.boosting import tree as node_of
+from id3sql.kernel.boosting import tree as growing
 from id3sql.kernel.boosting.losses import LossTotals
 from id3sql.kernel.boosting.shard import Shard, TreeTask
 from id3sql.kernel.boosting.tree import GrowingTree
@@ -33,27 +33,29 @@ def best_constant(
         logs = np.log(np.where(counts > 0, counts, min(0.5, counts.max() / 2)))  # A fold may lack a class.
         return logs[1:] - logs[0] if loss == losses.LOGISTIC else logs - logs.mean()
     if loss == losses.QUANTILE:
-        node_of.start_tree(store.tree, 0)
-        task = TreeTask(losses.objective(loss, 0, quantile, totals, 0.0), 0, 1.0)
+        growing.start_tree(store.tree, 0)
+        task = TreeTask(losses.plan_objective(loss, 0, quantile, totals, 0.0), 0)
         return _quantiles(store, task, np.zeros(1, np.int64), quantile, n_bytes=8)
-    goal = losses.objective(losses.SQUARED, 0, 0.0, totals, totals.highest - totals.lowest)
-    total, weight = store.reduce(functools.partial(_sums, totals.lowest, goal.gradient_scale), _add_pairs)
-    mean = np.array([totals.lowest + total / goal.gradient_scale / weight])
+    objective = losses.plan_objective(losses.SQUARED, 0, 0.0, totals, totals.highest - totals.lowest)
+    total, weight = store.reduce(
+        functools.partial(_sums, totals.lowest, objective.gradient_scale), _add_pairs
+    )
+    mean = np.array([totals.lowest + total / objective.gradient_scale / weight])
     return np.log(np.maximum(mean, 1e-15)) if loss == losses.POISSON else mean
 
 
 def set_leaf_quantiles(store: RowStore, task: TreeTask, quantile: float) -> None:
     tree = store.tree
-    leaves = np.array([node for node in range(tree.counts[node_of.N_NODES]) if node_of.is_leaf(tree, node)])
-    tree.figures[leaves, node_of.VALUE] = _quantiles(store, task, leaves, quantile, _LEAF_BYTES)
-    node_of.rebound_values(store.params, tree)
+    leaves = np.array([node for node in range(tree.counts[growing.N_NODES]) if growing.is_leaf(tree, node)])
+    tree.floats[leaves, growing.VALUE] = _quantiles(store, task, leaves, quantile, _LEAF_BYTES)
+    growing.reapply_bounds(store.params, tree)
 
 
 def _quantiles(
     store: RowStore, task: TreeTask, leaves: np.ndarray, quantile: float, n_bytes: int
 ) -> np.ndarray:
     """Each leaf's least residual with that share of its weight at or below it, found a byte at a time."""
-    found, wanted, tree = np.zeros(len(leaves), np.uint64), None, node_of.used_part(store.tree)
+    found, wanted, tree = np.zeros(len(leaves), np.uint64), None, growing.used_part(store.tree)
     for shift in range(56, 56 - 8 * n_bytes, -8):
         weights = store.reduce(functools.partial(_count_residuals, task, tree, leaves, found, shift), np.add)
         running = np.cumsum(weights, axis=1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from id3sql.backends.binned.boosting.store import RowStore
 from id3sql.core.data.bin_mapper import Rows, join_rows
-from id3sql.kernel.boosting.grower import grow_alone
+from id3sql.kernel.boosting.grower import grow_single_shard
 from id3sql.kernel.boosting.shard import Shard, ShardRows, TreeTask
 from id3sql.kernel.boosting.splitter import new_scratch, split_batch
 from id3sql.kernel.boosting.tree import GrowthParams
@@ -68,10 +68,15 @@ def n_shards(n_rows: int, n_features: int, n_threads: int) -> int:
 
 class InMemoryStore(RowStore):
     def __init__(
-        self, params: GrowthParams, blocks: Sequence[Rows], n_scores: int, subsample: float, workers: Workers
+        self,
+        params: GrowthParams,
+        histograms: np.ndarray,
+        blocks: Sequence[Rows],
+        n_scores: int,
+        workers: Workers,
     ) -> None:
         count = n_shards(sum(block.size for block in blocks), len(params.categorical), workers.n_threads)
-        super().__init__(params, max_batch=1 if count == 1 else params.max_leaves)
+        super().__init__(params, histograms, max_batch=1 if count == 1 else params.max_leaves)
 
         def make_shard(index: int) -> Shard:
             # Some of each block, so that the shards share every node even if the table is sorted.
@@ -79,7 +84,7 @@ class InMemoryStore(RowStore):
                 block.part(slice(block.size * index // count, block.size * (index + 1) // count))
                 for block in blocks
             ]
-            rows = ShardRows.of(join_rows(parts), subsample)
+            rows = ShardRows.of(join_rows(parts), params.subsample)
             return Shard(params, rows, np.zeros((n_scores, len(rows.targets))))
 
         self._workers, self._shards = workers, workers.map(make_shard, count)
@@ -99,7 +104,7 @@ class InMemoryStore(RowStore):
             return
         self._shards[0].start(task)
         arrays = (self._shards[0].arrays, self.histograms, self._partials, self.scratch)
-        self.run(grow_alone, self.params, task.goal, self.tree, *arrays)
+        self.call_compiled(grow_single_shard, self.params, task.objective, self.tree, *arrays)
 
     def count_batch(self, task: TreeTask) -> tuple[np.ndarray, int]:
         squares = self._map(
@@ -108,8 +113,12 @@ class InMemoryStore(RowStore):
         return self._partials, sum(squares)
 
     def split_batch(self, task: TreeTask, partials: np.ndarray, squares: int) -> None:
-        shared, count = (self.params, task.goal, self.tree, self.histograms, partials), len(self._shards)
-        self._map(lambda index: self.run(split_batch, *shared, self._scratches[index], squares, index, count))
+        shared, count = (self.params, task.objective, self.tree, self.histograms, partials), len(self._shards)
+        self._map(
+            lambda index: self.call_compiled(
+                split_batch, *shared, self._scratches[index], squares, index, count
+            )
+        )
 
     def add_tree(self, task: TreeTask) -> None:
         self._map(lambda index: self._shards[index].add_tree(task, self.tree))

@@ -24,12 +24,12 @@ Picker = Callable[[Rows], np.ndarray | None]  # The numbers of some rows; None f
 class BoostingRows:
     """The encoded table. If it fits `memory_limit`, it is fetched once, and the engine has no more to do."""
 
-    def __init__(self, backend: BinnedBackend, n_scores: int, n_copies: int) -> None:
-        """`n_copies` is how many stores will be open at once."""
+    def __init__(self, backend: BinnedBackend, n_scores: int, n_stores: int) -> None:
+        """`n_stores` is how many will be open at once."""
         self._backend, self._n_scores = backend, n_scores
         rows, mapper = backend.rows, backend.table.mapper
         self._blocks: list[Rows] | None = None
-        needed = rows.n_rows * (rows.row_bytes + n_copies * row_bytes(mapper.code_bytes, n_scores))
+        needed = rows.n_rows * (rows.row_bytes + n_stores * row_bytes(mapper.code_bytes, n_scores))
         if needed <= backend.options.memory:
             backend.context.progress.show("gathering the binned rows")
             self._blocks = backend.engine.fetch(rows.blocks, rows.n_rows * (rows.row_bytes + 24))
@@ -40,22 +40,22 @@ class BoostingRows:
 
     @contextmanager
     def store(
-        self, sample: Sample, params: GrowthParams, subsample: float, workers: Workers
+        self, sample: Sample, params: GrowthParams, histograms: np.ndarray, workers: Workers
     ) -> Iterator[RowStore]:
         drawn, backend = functools.partial(_picked, functools.partial(drawn_by, sample)), self._backend
         if self._blocks is not None:
-            yield InMemoryStore(params, list(drawn(self._blocks)), self._n_scores, subsample, workers)
+            yield InMemoryStore(params, histograms, list(drawn(self._blocks)), self._n_scores, workers)
             return
         blocks, features = backend.rows.blocks.map(drawn), backend.table.mapper.features
-        store = StreamedStore(params, backend.engine, blocks, features, self._n_scores, subsample)
+        store = StreamedStore(params, histograms, backend.engine, blocks, features, self._n_scores)
         try:
             yield store
         finally:
             store.close()
 
-    def few(self, picker: Picker, count: int) -> Rows:
-        """See `few_rows`."""
-        merge, pick = functools.partial(few_rows, count), functools.partial(_picked, picker)
+    def sample(self, picker: Picker, count: int) -> Rows:
+        """See `sample_rows`."""
+        merge, pick = functools.partial(sample_rows, count), functools.partial(_picked, picker)
         if self._blocks is not None:
             return merge(*map(merge, pick(self._blocks)))
         blocks = self._backend.rows.blocks.map(pick).map(functools.partial(map, merge))
@@ -66,7 +66,7 @@ def drawn_by(sample: Sample, rows: Rows) -> np.ndarray | None:
     return sample.select(rows)[0]
 
 
-def few_rows(count: int, *blocks: Rows) -> Rows:
+def sample_rows(count: int, *blocks: Rows) -> Rows:
     """The `count` distinct rows of least hash, each with the weight of all its copies.
 
     They are in the order of their hashes, so that no row order or partitioning changes a sum over them.

@@ -21,19 +21,23 @@ def histogram_bytes(params: GrowthParams) -> int:
     return 24 * int(params.first_bin[-1])
 
 
+def new_histograms(params: GrowthParams) -> np.ndarray:
+    """For one tree's nodes. Only the pages that are used take memory."""
+    return np.empty((2 * params.max_leaves, 3, params.first_bin[-1]), np.int64)
+
+
 class RowStore(ABC):
     """Its methods run on one thread at a time."""
 
     needs_trees = False  # Whether `end_round` must be given them.
 
-    def __init__(self, params: GrowthParams, max_batch: int) -> None:
-        self.params = params
+    def __init__(self, params: GrowthParams, histograms: np.ndarray, max_batch: int) -> None:
+        """Stores that never grow a tree at the same time may share `histograms`."""
+        self.params, self.histograms = params, histograms
         self.tree: GrowingTree = new_tree(
             params, max(min(max_batch, _PARTIALS_BYTES // histogram_bytes(params)), 1)
         )
-        # Only the pages that are used take memory.
-        self.histograms = np.empty((2 * params.max_leaves, 3, params.first_bin[-1]), np.int64)
-        self.scratch, self.run = new_scratch(params), CompiledLoops()
+        self.scratch, self.call_compiled = new_scratch(params), CompiledLoops()
 
     @abstractmethod
     def reduce(self, function: Callable[[Shard], Any], merge: Callable[[Any, Any], Any]) -> Any:
@@ -49,25 +53,15 @@ class RowStore(ABC):
 
     def grow(self, task: TreeTask) -> None:
         """Grow `tree`, which has been started."""
-        l2 = self.params.l2_regularization * task.goal.hessian_scale
+        l2 = self.params.l2_regularization * task.objective.hessian_scale
         while True:
             self.split_batch(task, *self.count_batch(task))
-            if not self.run(plan_batch, self.params, self.tree, l2):
+            if not self.call_compiled(plan_batch, self.params, self.tree, l2):
                 return
 
     def split_batch(self, task: TreeTask, partials: np.ndarray, squares: int) -> None:
-        self.run(
-            split_batch,
-            self.params,
-            task.goal,
-            self.tree,
-            self.histograms,
-            partials,
-            self.scratch,
-            squares,
-            0,
-            1,
-        )
+        arrays = (self.tree, self.histograms, partials, self.scratch)
+        self.call_compiled(split_batch, self.params, task.objective, *arrays, squares, 0, 1)
 
     def add_tree(self, task: TreeTask) -> None:  # noqa: B027
         """`tree` is finished. A store adds it to the raw scores now, or in `end_round`."""

@@ -13,6 +13,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,6 @@ class _Pass:
 
     folder: str
     params: GrowthParams
-    subsample: float
     base: np.ndarray
     first_tree: int
     trees: Predictor | None
@@ -64,7 +64,7 @@ class _Pass:
         if block is None:
             rows = ShardRows(*(_read(folder / field) for field in ShardRows._fields))
         else:
-            rows = ShardRows.of(block, self.subsample)
+            rows = ShardRows.of(block, self.params.subsample)
             _local_folder(self.folder).mkdir(0o700, exist_ok=True)
             folder.mkdir(exist_ok=True)
             for field, array in zip(rows._fields, rows, strict=True):
@@ -94,14 +94,14 @@ class StreamedStore(RowStore):
     def __init__(
         self,
         params: GrowthParams,
+        histograms: np.ndarray,
         engine: Engine,
         blocks: Blocks,
         features: Sequence[Feature],
         n_scores: int,
-        subsample: float,
     ) -> None:
-        super().__init__(params, max_batch=params.max_leaves)
-        self._engine, self._features, self._subsample = engine, features, subsample
+        super().__init__(params, histograms, max_batch=params.max_leaves)
+        self._engine, self._features = engine, features
         self._folder, self._base = f"id3sql-{uuid.uuid4().hex}", np.zeros(n_scores)
         self._blocks, self._names = engine.keep_apart(blocks.map(_named), str)
         self._trees: Sequence[Nodes] = ()
@@ -110,15 +110,14 @@ class StreamedStore(RowStore):
 
     def reduce(self, function: Callable[[Shard], Any], merge: Callable[[Any, Any], Any]) -> Any:
         first_tree = max(len(self._trees) - len(self._base), 0)
-        step = _Pass(
-            self._folder, self.params, self._subsample, self._base, first_tree, self._newest, function, merge
-        )
+        step = _Pass(self._folder, self.params, self._base, first_tree, self._newest, function, merge)
         if self._has_files:
             merged, lacks_files = self._run(self._names, step)
             if not lacks_files:
                 return merged
+        merged = self._run(self._blocks, replace(step, first_tree=0, trees=self._predictor(self._trees)))[0]
         self._has_files = True
-        return self._run(self._blocks, replace(step, first_tree=0, trees=self._predictor(self._trees)))[0]
+        return merged
 
     def set_base(self, base: np.ndarray) -> None:
         self._base = base
@@ -135,9 +134,11 @@ class StreamedStore(RowStore):
     def close(self) -> None:
         """Remove the files. Any that another executor wrote go when Spark clears its folders."""
         if self._has_files:
-            self._engine.collect(
-                self._engine.coalesce(self._names).map(functools.partial(_remove, self._folder))
-            )
+            with suppress(Exception):  # If Spark has failed, that is the error to report.
+                self._engine.collect(
+                    self._engine.coalesce(self._names).map(functools.partial(_remove, self._folder))
+                )
+        shutil.rmtree(_local_folder(self._folder), ignore_errors=True)
         self._engine.release(self._blocks, self._names)
 
     def _predictor(self, trees: Sequence[Nodes]) -> Predictor | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from id3sql.backends.binned.boosting.placing import few_rows
+from id3sql.backends.binned.boosting.placing import sample_rows
 from id3sql.backends.binned.scanning import rows_only
 from id3sql.backends.evaluation import open_labelled
 from id3sql.core.data.bin_mapper import Rows
@@ -22,7 +22,7 @@ from id3sql.kernel.router import Router
 
 def validation_rows(table: TrainingTable, options: Options, count: int) -> Rows:
     """At most `count` of those whose label the model can predict."""
-    mapper, leaf, merge = table.mapper, single_leaf(np.ones(1)), functools.partial(few_rows, count)
+    mapper, leaf, merge = table.mapper, single_leaf(np.ones(1)), functools.partial(sample_rows, count)
     router = Router([_cut_at_thresholds(feature) for feature in mapper.features], leaf)
     described = (mapper.features, mapper.label, [leaf], router, table.file_defaults)
     with open_labelled(options.validation, *described, options) as labelled:
