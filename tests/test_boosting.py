@@ -114,7 +114,7 @@ def test_row_order_threads_and_place_change_nothing(kind, weights, monkeypatch):
     n_classes, options = LOSSES[kind]
     table = random_table(3, 400, n_classes, weights=weights)
     options = {**options, **({"weight": "w"} if weights else {}), "n_estimators": 4, "holdout": 0.25}
-    options |= {"max_leaves": 9, "subsample": 0.7, "max_features": 4}
+    options |= {"max_leaves": 9, "min_samples_leaf": 3, "subsample": 0.7, "max_features": 4}
     alone = boost(table, **options)
     assert max(tree.n_leaves for tree in alone.nodes_by_tree) == 9
     monkeypatch.setattr("id3sql.io.sources.block_rows", lambda n_columns: 150)
@@ -243,7 +243,10 @@ def test_a_joins_copies_are_regularised_as_one_row():
 
 def test_a_small_rate_is_learnt_as_a_count_is():
     table, signal = numeric()
-    counts, rates = (boost(table.assign(y=np.exp(signal / 2) * unit), loss="poisson") for unit in (0.1, 1e-6))
+    scaled = [table.assign(y=np.exp(signal / 2) * unit) for unit in (0.1, 1e-6)]
+    counts, rates = (
+        boost(each, loss="poisson", validation=each, subsample=1, n_estimators=30) for each in scaled
+    )
     np.testing.assert_allclose(scores(rates, table) * 1e5, scores(counts, table), rtol=0.01)
 
 
