@@ -182,6 +182,7 @@ def test_a_database_gives_the_local_figures(database):
         pd.testing.assert_frame_equal(each.drift(stored).to_pandas(), each.drift(fresh).to_pandas())
 
 
+@pytest.mark.slow
 def test_spark_gives_the_local_baseline_drift_and_effects(spark, tmp_path):
     table = population(40_000, 0).drop(columns="shop")
     frame = to_spark(spark, table, tmp_path)

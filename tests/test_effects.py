@@ -1,6 +1,7 @@
 """`effects` against brute force and scikit-learn."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -144,6 +145,28 @@ def test_effects_display_themselves_and_are_in_the_report():
     assert (found.prediction + other.prediction).tolist() == pytest.approx([1] * len(found))
     with pytest.raises(id3sql.Id3SqlError, match="no feature 'color'. Did you mean 'colour'"):
         model.effects(features=["color"])
+
+
+STEPS = np.arange(300)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.where(STEPS > 150, np.inf, 1),
+        np.where(STEPS < 30, -np.inf, STEPS),
+        np.where(STEPS > 150, np.nan, 1),
+        2**60 + STEPS,
+        (STEPS - 150) * 1e305,
+        np.datetime64("2020-01-01", "us") + STEPS * 10**6,
+    ],
+)
+def test_odd_numbers_are_drawn(x):
+    table = pd.DataFrame({"x": x, "y": STEPS > 150})
+    model = id3sql.fit(table, "y", strategy="kernel")
+    for found in (model.effects(), model.effects(table)):
+        assert found.prediction.iloc[0] < 0.1 and found.prediction.iloc[-1] > 0.9
+        assert not re.search(r"\bnan\b", found._repr_html_())
 
 
 def test_the_command(tmp_path, capsys, monkeypatch):

@@ -71,7 +71,7 @@ def effects_elements(
     for effect, own in zip(effects, columns, strict=True):
         series = {names[column] if by_class else "": effect.scores[:, column] for column in own}
         tables += [Heading(effect.feature.name, minor=True), _table(effect, series, axis, write)]
-        plots.append((_category_plot if effect.feature.categorical else _number_plot)(effect, series, axis))
+        plots.append((_number_plot if _fits_an_axis(effect) else _category_plot)(effect, series, axis))
     return [Lines(_introduction(model, subject, by_class, n_rows)), _Figures(tables, Plots(plots))]
 
 
@@ -126,19 +126,30 @@ def _table(
     return TextTable(("value", "share", "prediction", ""), rows, words=(0, 3))
 
 
+def _fits_an_axis(effect: Effect) -> bool:
+    """Numbers do not if one is infinite, or if they differ only in digits that a float lacks."""
+    if effect.feature.categorical:
+        return False
+    points = effect.feature.edges[effect.codes[effect.codes > 0] - 1]
+    first, last = float(points[0]), float(points[-1])
+    size = max(abs(first), abs(last))
+    return size < 1e300 and last - first > 1e-10 * size
+
+
 def _category_plot(effect: Effect, series: dict[str, np.ndarray], axis: Axis) -> Plot:
     """A row for each category: levels in their order, and others from the highest prediction down."""
     values, first = _values(effect), next(iter(series.values()))
-    order = np.arange(len(values)) if effect.feature.ordered else np.argsort(-first, kind="stable")
+    is_ordered = effect.feature.ordered or not effect.feature.categorical
+    order = np.arange(len(values)) if is_ordered else np.argsort(-first, kind="stable")
     heights = len(values) - 0.5 - np.argsort(order)
-    words = [_MISSING if value is None else shortened(show(value), 16) for value in values]
+    words = [_MISSING if value is None else shortened(show(value), 20) for value in values]
     rows = Axis("", len(values), str, marks=list(zip(heights.tolist(), words, strict=True)))
     lines = [
         Line(scores, heights, shortened(name, 12), colour, has_dots=True, is_joined=False)
         for (name, scores), colour in zip(series.items(), _COLOURS, strict=False)
     ]
     bands = [Band(at - 0.4, at + 0.4, share) for at, share in zip(heights, effect.shares, strict=True)]
-    n_left_out = effect.feature.n_codes - 1 - np.count_nonzero(effect.codes)
+    n_left_out = (effect.feature.n_codes - 1 - np.count_nonzero(effect.codes)) * effect.feature.categorical
     caption = shortened(effect.feature.name, 30) + (f" ({n_left_out:,} more values)" if n_left_out else "")
     return Plot(caption, axis, rows, lines, y_bands=bands)
 
@@ -146,12 +157,9 @@ def _category_plot(effect: Effect, series: dict[str, np.ndarray], axis: Axis) ->
 def _number_plot(effect: Effect, series: dict[str, np.ndarray], axis: Axis) -> Plot:
     feature, present = effect.feature, effect.codes > 0
     xs = feature.edges[effect.codes[present] - 1].astype(np.float64)
-    span = xs[-1] - xs[0] or max(abs(xs[0]), 1.0)
-    marks, least, most = (
-        _number_marks(feature.type, xs[0], xs[0] + span),
-        xs[0] - span / 30,
-        xs[0] + span * 31 / 30,
-    )
+    span = xs[-1] - xs[0]
+    least, most = xs[0] - span / 30, xs[-1] + span / 30
+    marks = _number_marks(feature.type, xs[0], xs[-1])
     if effect.is_stepped or len(xs) > _MAX_TEXT_POINTS:
         bounds = np.concatenate([[least], xs[:-1], [most]])
     else:  # Each of a few values has a bar of its own.

@@ -30,7 +30,7 @@ class Effect:
 def with_thresholds(feature: Feature, thresholds: np.ndarray) -> Feature:
     """A number with the training bins, cut again at the model's thresholds, and with an edge beyond those."""
     thresholds = _finite(thresholds)
-    edges = np.union1d(_finite(feature.edges), thresholds)
+    edges = np.union1d(feature.edges, thresholds)
     if len(edges) == 0:
         edges = np.zeros(1, feature.edges.dtype)
     elif len(thresholds) and edges[-1] == thresholds[-1]:
@@ -42,7 +42,7 @@ def with_thresholds(feature: Feature, thresholds: np.ndarray) -> Feature:
 
 def number_points(feature: Feature, fine: Feature, thresholds: np.ndarray) -> tuple[np.ndarray, bool]:
     """Codes of `fine`, which `with_thresholds` gave, and whether they make steps."""
-    thresholds, known = _finite(thresholds), _finite(feature.edges)
+    thresholds, known = _finite(thresholds), feature.edges
     if feature.exact and 0 < len(known) <= _NUMBER_POINTS + _MAX_STEPS:
         return np.searchsorted(fine.edges, known) + 1, False
     # The edges are about equally many rows apart. The far tails would squeeze the rest of the picture.
@@ -78,5 +78,6 @@ def point_shares(feature: Feature, codes: np.ndarray, by_code: np.ndarray) -> np
     return counts / by_code.sum()
 
 
-def _finite(edges: np.ndarray) -> np.ndarray:
-    return edges[np.abs(edges) != infinite_threshold(edges.dtype)]
+def _finite(thresholds: np.ndarray) -> np.ndarray:
+    """Without the one that sets missing cells against the rest."""
+    return thresholds[thresholds != infinite_threshold(thresholds.dtype)]
