@@ -10,7 +10,7 @@ from id3sql.api.evaluation import Evaluation, open_for_model
 from id3sql.api.fit import fitting
 from id3sql.api.model import Model
 from id3sql.backends.binned.backend import BinnedBackend
-from id3sql.backends.binned.held_out_rows import sample_rows
+from id3sql.backends.binned.held_out_rows import draw_rows
 from id3sql.core.model.fitted import FittedBoosting
 from id3sql.core.options import checked_options
 from id3sql.training.baselines import OWN_ROWS, joined
@@ -47,7 +47,7 @@ def fit_boosting(data: Any, label: str, **options: Any) -> BoostedModel:
         settings = with_defaults(backend.options, backend.table)
         boosted = boost(backend, settings)
         learned = [Learned(tree, "none", tree.n_leaves, 0, tree.n_leaves - 1) for tree in boosted.trees]
-        rows, scored = sample_rows(backend.rows, backend.table.grouped, OWN_ROWS), joined(boosted.scored_rows)
+        rows, scored = draw_rows(backend.rows, backend.table.grouped, OWN_ROWS), joined(boosted.scored_rows)
         model = new_ensemble(
             BoostedModel, backend, settings, learned, boosted.held_out, rows, scored, boosted.figures
         )

@@ -16,7 +16,7 @@ _MIN_ROWS, _MAX_ROWS = 5000, 50_000
 _SALT = salt_for("sampling")
 
 
-def sample_rows(rows: EncodedRows, grouped: bool, count: int = 0, tested_by: Sequence[Sample] = ()) -> Rows:
+def draw_rows(rows: EncodedRows, grouped: bool, count: int = 0, tested_by: Sequence[Sample] = ()) -> Rows:
     """By default a tenth of the rows, within bounds. With `tested_by`, of those that test one of these."""
     from id3sql.backends.binned.boosting.placing import sample_rows  # That module needs the backend.
 
