@@ -250,3 +250,10 @@ def test_saved_statements_list_no_values_of_unused_columns(database, tmp_path):
     (tmp_path / "report.html").write_text(model.to_html())
     assert not any("secret" in each.read_text() for each in tmp_path.iterdir())
     assert id3sql.load(tmp_path / "model.json").queries
+
+
+def test_a_regression_of_unlimited_depth_is_left_to_the_kernel_unless_it_is_tiny():
+    table = random_table(3, 300, 0, kinds=["text", "float"], duplicates=0)
+    fits = [(table, None), (table, 3), (table.slice(0, 20), None)]
+    models = [id3sql.fit(rows, "y", task="regression", max_depth=depth) for rows, depth in fits]
+    assert [model.summary.splits_by_kernel > 0 for model in models] == [True, False, False]

@@ -26,7 +26,7 @@ from id3sql.core.sql.query_log import QueryLog
 from id3sql.io.database.source import SqlSource
 from id3sql.io.sources import LocalSource
 
-# Fewer rows than this are more often a textbook's than a sample.
+# A table of fewer rows is taken for a worked example: SQL grows its tree, and by default it is not pruned.
 TEXTBOOK_BELOW_ROWS = 100
 # Up to these sizes, SQL alone grows the trees sooner than a compiler would start.
 SMALL_CELLS = 110_000
@@ -155,6 +155,8 @@ def _is_small(batches: Sequence[Any], schema: Schema, options: Options) -> bool:
     n_rows, n_features = sum(map(len, batches)), len(schema.features)
     if n_rows * n_features > SMALL_CELLS or n_features > _SMALL_FEATURES:
         return False
+    if options.regression and options.max_depth is None and n_rows >= TEXTBOOK_BELOW_ROWS:
+        return False  # It grows to a leaf for nearly every row, and dozens of statements take many seconds.
     n_trees, labels = _n_trees(options, n_rows), set()
     if n_trees > 1 and options.frequency:  # Each copy of a row is then drawn into a fold.
         n_rows = sum(pc.sum(batch.column(options.frequency)).as_py() or 0 for batch in batches)
