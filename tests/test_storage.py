@@ -99,7 +99,7 @@ def test_a_forest_of_format_version_1_opens():
     assert forest.oob_curve[5] == forest.oob_score == pytest.approx(10 / 14)
 
 
-@pytest.mark.parametrize("name", ["v1-counts", "v1-search", "v2-tree", "v2-forest"])
+@pytest.mark.parametrize("name", ["v1-counts", "v1-search", "v2-tree", "v2-forest", "v2-boosted"])
 def test_a_saved_model_predicts_as_it_did_even_when_saved_again(name, tmp_path):
     expected = pd.read_csv(SAVED / f"{name}-predictions.csv", float_precision="round_trip")
     model = id3sql.load(SAVED / f"{name}.json")
