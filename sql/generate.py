@@ -45,7 +45,7 @@ def _steps(model: TreeModel, rows: pa.Table, table: str, dialect: str) -> dict[s
         return f"{literals.comment(words)}\n{level.ending_in(ctes[: names.index(last) + 1], final)}"
 
     values, counts = list(spec.values), [f"n_{name}" for name in spec.class_names]
-    in_order = f"ORDER BY priority, {', '.join(values)}"
+    in_order = f"ORDER BY feature_order, {', '.join(values)}"
     conditional = Select(["DISTINCT feature", "conditional_entropy"], "ORDER BY conditional_entropy")
     if spec.has_cuts:  # A number has a row for each cut, and a category one for each value.
         cuts = "WHERE CASE WHEN is_number THEN out_rows > 0 ELSE step = 1 END"

@@ -8,7 +8,7 @@ import pyarrow as pa
 KINDS = ("text", "boolean", "integer", "float", "date", "dozen", "many")
 _FIRST_DAY = datetime.date(1969, 12, 20)
 # The number of distinct values, and the value for each index. "dozen" has too many for CART to try all
-# sets; "many" has enough to be charged for chance in full.
+# sets; "many" has enough to be penalized for chance in full.
 _VALUES = {
     "text": (4, lambda index: "abcd"[index]),
     "boolean": (2, bool),

@@ -83,7 +83,7 @@ def assert_statements_name_the_splits(database, model, queries):
         elif conditions[0].at_most is not None and types[node.feature] in ("integer", "float"):
             present = [row for row in rows if row["value"] is not None]
             stored = [
-                next(row[name] for name in ("number", "whole", "value") if row.get(name) is not None)
+                next(row[name] for name in ("number", "integer_value", "value") if row.get(name) is not None)
                 for row in present
             ]
             assert [value > conditions[0].at_most for value in stored] == [

@@ -181,7 +181,7 @@ class Learner:
         tie, merits = TIE * self.impurity(rows), []
         for split in filter(None, (self.best_split(rows, feature) for feature in self.features)):
             merit, groups = split.gain, self.groups(rows, split.feature)
-            if self.charge(split.feature):
+            if self.penalty(split.feature):
                 inherited = above.signal_share if above and above.feature == split.feature else 0
                 split.signal_share = max(self.signal_share(rows, groups.values()), inherited)
                 merit *= self.trusted_share(split)
@@ -261,11 +261,11 @@ class Learner:
             return size(rows) * self.variance(rows)
         return size(rows) - sum(count**2 for count in self.counts(rows).values()) / size(rows)
 
-    def charge(self, feature):
+    def penalty(self, feature):
         return min(max(self.n_categories.get(feature, 0) - 10, 0) / 10, 1)
 
     def trusted_share(self, split):
-        return 1 - self.charge(split.feature) * (1 - split.signal_share)
+        return 1 - self.penalty(split.feature) * (1 - split.signal_share)
 
     def squared_distances(self, rows):
         """A function that gives a row's squared distance from the mean or the class rates of `rows`."""

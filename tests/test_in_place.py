@@ -212,7 +212,7 @@ def test_a_large_table_gets_even_cuts_and_exact_counts(database, monkeypatch):
     for limit in (
         "backends.in_place.profiling.LARGE_FROM_ROWS",
         "backends.in_place.backend.LARGE_FROM_ROWS",
-        "backends.in_place.cells.LARGE_FROM_ROWS",
+        "backends.in_place.patterns.LARGE_FROM_ROWS",
         "queries.folds._RANKED_UP_TO_ROWS",
         "queries.bins._LIST_UP_TO_ROWS",
     ):

@@ -131,7 +131,7 @@ def test_rank_features_equals_scipy(n_classes):
         n_classes, 300, n_classes, kinds=["text", "dozen", "boolean", "integer"], gaps=0.2
     ).to_pandas()
     ranked = id3sql.rank_features(frame, "y")
-    assert ranked[ranked.feature != "dozen"].gain.is_monotonic_decreasing  # That one is charged for chance.
+    assert ranked[ranked.feature != "dozen"].gain.is_monotonic_decreasing  # That one is penalized for chance.
     found = ranked.set_index("feature").to_dict("index")
     for name in ("text", "dozen", "boolean"):
         assert found[name] == pytest.approx(measures(frame[name].map(str), frame.y))

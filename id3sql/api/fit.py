@@ -25,7 +25,7 @@ from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import Options, checked_options
 from id3sql.core.progress import Progress
 from id3sql.training.baselines import baseline_of
-from id3sql.training.held_out import draws_folds, held_out_scores, plan_tests
+from id3sql.training.held_out import draws_folds, held_out_scores, plan_cv_splits
 from id3sql.training.intervals import fit_intervals
 from id3sql.training.learning import Learned, learn
 
@@ -43,11 +43,11 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
     """
     with fitting(data, label, checked_options(options)) as (_, backend):
         settings = backend.options
-        tests = plan_tests(backend, settings)
-        samples = [sample for test in tests for sample in test]
-        learned, *tested = learn(backend, settings, [Sample(), *samples])
-        trees = [each.tree for each in tested]
-        held_out = held_out_scores(backend, tests, trees) if tests else None
+        cv_splits = plan_cv_splits(backend, settings)
+        samples = [sample for cv_split in cv_splits for sample in cv_split]
+        learned, *fold_results = learn(backend, settings, [Sample(), *samples])
+        trees = [each.tree for each in fold_results]
+        held_out = held_out_scores(backend, cv_splits, trees) if cv_splits else None
         intervals = _intervals(backend, learned, list(zip(trees, samples, strict=True)))
         reason = _why_one_leaf(learned, settings, str(label)) if learned.tree.n_leaves == 1 else ""
         model = new_model(TreeModel, backend, settings, [learned], held_out, reason, intervals)
@@ -71,15 +71,18 @@ def fitting(
     learner: str = "tree",
     needs_keys: Callable[[TrainingTable, Options], bool] = draws_folds,
 ) -> Iterator[tuple[Any, Backend]]:
-    """The table's source, and the backend that has profiled it. `needs_keys` says if rows will be drawn."""
+    """The table's source, and the backend that has profiled it.
+
+    `needs_keys` says if folds will be drawn, for which each row needs a random key.
+    """
     hints = training_hints(str(label), options)
     with Progress(options.progress) as progress, open_source(data, options.memory_limit, **hints) as source:
         schema, context = plan_schema(source, str(label), options), FitContext(options, progress)
 
-        def is_keyed(table: TrainingTable) -> bool:
+        def draws_rows(table: TrainingTable) -> bool:
             return learner == "forest" or needs_keys(table, options)
 
-        with open_backend(source, schema, context, is_keyed, learner) as backend:
+        with open_backend(source, schema, context, draws_rows, learner) as backend:
             yield source, backend
 
 
@@ -111,8 +114,8 @@ def new_model(
         seconds=context.progress.seconds,
     )
     trees = [each.tree for each in learned]
-    tested = [*trees, intervals.spread] if intervals else trees
-    used = {index for tree in tested for index in np.unique(tree.feature).tolist()}
+    all_trees = [*trees, intervals.spread] if intervals else trees
+    used = {index for tree in all_trees for index in np.unique(tree.feature).tolist()}
     model = kind(
         features=[
             each if index in used else each.without_values() for index, each in enumerate(mapper.features)
@@ -133,13 +136,13 @@ def new_model(
 
 
 def _intervals(
-    backend: Backend, learned: Learned, tested: Sequence[tuple[Nodes, Sample]]
+    backend: Backend, learned: Learned, test_folds: Sequence[tuple[Nodes, Sample]]
 ) -> Intervals | None:
-    """Pruning folds hold out the most rows, but only the tests' trees show how errors grow with `time`."""
-    stand_ins = tested if backend.options.time else learned.fold_trees or tested
-    if not backend.options.regression or not stand_ins:
+    """Calibrated on the pruning folds, which hold out the most rows; with `time`, on the later periods."""
+    fold_trees = test_folds if backend.options.time else learned.fold_trees or test_folds
+    if not backend.options.regression or not fold_trees:
         return None
-    errors = backend.held_out_errors([tree for tree, _ in stand_ins], [sample for _, sample in stand_ins])
+    errors = backend.held_out_errors([tree for tree, _ in fold_trees], [sample for _, sample in fold_trees])
     return fit_intervals(errors, backend.table.design_effect)
 
 

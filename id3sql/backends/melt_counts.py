@@ -27,5 +27,7 @@ def count_values(source: Any, schema: Schema, memory: int) -> Any:
             Cte("labelled", "The rows that have a label", labelled),
             melt.cte(["label"], ["count(*) AS count"]),
         ]
-        final = Select(["label", "feature", "value", "count"], "ORDER BY priority, value NULLS LAST, label")
+        final = Select(
+            ["label", "feature", "value", "count"], "ORDER BY feature_order, value NULLS LAST, label"
+        )
         return source.like(table.execute(statement(table.sql, ctes, final)))

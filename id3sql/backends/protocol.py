@@ -70,7 +70,7 @@ class Backend(ABC):
 
     @abstractmethod
     def group_draws(self, salt: int) -> np.ndarray:
-        """Of a table with few groups: what each of them draws, from 0 to 1."""
+        """For a table with few groups: each group's random number, from 0 to 1, which picks its fold."""
 
     @property
     def n_unweighted(self) -> int:

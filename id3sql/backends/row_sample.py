@@ -29,7 +29,7 @@ class RowSample(NamedTuple):
 def sample_table(table: UnlabelledTable, features: Sequence[Feature]) -> tuple[RowSample, list[np.ndarray]]:
     """The sample, weighted to stand for the table; and for each of the used `features`, all rows by code."""
     with table.scanned() as (engine, blocks):
-        encoded = engine.keep(blocks.map(functools.partial(_encode, features)))
+        encoded = engine.persist(blocks.map(functools.partial(_encode, features)))
         counts = engine.reduce(encoded.map(functools.partial(_count, features)), add_each)
         if not counts or not counts[0].any():
             raise no_rows()

@@ -42,7 +42,7 @@ class Candidate:
         """The rows of the splits into two that were allowed."""
         return np.flatnonzero(self.rows["allowed"] & self.has_cuts)
 
-    def whole(self) -> Branch:
+    def parent(self) -> Branch:
         return self._branch("", "all", self.best, self["node_impurity"])
 
     def branches(self) -> list[Branch]:

@@ -55,7 +55,7 @@ class _NodeWork:
     def __init__(self, model: FittedTree, node: int, candidates: list[Candidate]) -> None:
         self.model, self.node, self.candidates = model, node, candidates
         self.criterion, self.by_ratio = model.options.criterion, model.options.algorithm == "c45"
-        self.classes, self.whole = class_names(model.classes), candidates[0].whole()
+        self.classes, self.parent = class_names(model.classes), candidates[0].parent()
         self.class_columns = self.classes if len(self.classes) <= _MAX_CLASS_COLUMNS else []
         self.able = [each for each in candidates if each["allowed"]]
         self.ranking = sorted(
@@ -71,12 +71,12 @@ class _NodeWork:
         return [*elements, Heading(f"The choice at node {self.node}", minor=True), *self._choice()]
 
     def _classes(self) -> list[Element]:
-        whole, weights = self.whole, self.model.class_weights
+        parent, weights = self.parent, self.model.class_weights
         class_weighted, entropy = bool(np.any(weights != 1)), self.criterion == "entropy"
         rows, terms = [], []
-        for name, n_rows, weight in zip(self.classes, whole.counts, weights, strict=True):
+        for name, n_rows, weight in zip(self.classes, parent.counts, weights, strict=True):
             if n_rows:
-                share, fraction = n_rows * weight / whole.size, self._fraction(n_rows * weight)
+                share, fraction = n_rows * weight / parent.size, self._fraction(n_rows * weight)
                 term = decimals(-math.log2(share) if entropy else share**2)
                 weighted = [amount(weight), count(n_rows * weight)] if class_weighted else []
                 rows.append((name, count(n_rows), *weighted, f"{fraction} = {decimals(share)}", term))
@@ -85,16 +85,17 @@ class _NodeWork:
         formula = _sum(terms) if entropy else f"1 - ({_sum(terms)})"
         return [
             TextTable((*header, "information -log2(p)" if entropy else "p²"), rows),
-            Lines(f"{self.criterion} = {formula} = {decimals(whole.impurity)}"),
+            Lines(f"{self.criterion} = {formula} = {decimals(parent.impurity)}"),
         ]
 
     def _spread(self) -> list[Element]:
-        whole = self.whole
-        squares = f"{decimals(whole.impurity * whole.rows)}/{count(whole.rows)}"
+        parent = self.parent
+        squares = f"{decimals(parent.impurity * parent.rows)}/{count(parent.rows)}"
         return [
             Lines(
-                f"mean {self.model.label.name} = {self._amount(whole.mean)}, of {counted(whole.rows, 'row')}",
-                f"variance = squared deviations/rows = {squares} = {decimals(whole.impurity)}",
+                f"mean {self.model.label.name} = {self._amount(parent.mean)}, "
+                f"of {counted(parent.rows, 'row')}",
+                f"variance = squared deviations/rows = {squares} = {decimals(parent.impurity)}",
             )
         ]
 
@@ -109,8 +110,8 @@ class _NodeWork:
         conditional, gain = decimals(candidate["conditional_impurity"]), decimals(candidate["gain"])
         lines = [f"… and {len(branches) - len(rows):,} more branches"] if len(rows) < len(branches) else []
         lines.append(f"conditional {name} = {_sum(terms)} = {conditional}")
-        lines.append(f"gain = {decimals(self.whole.impurity)} - {conditional} = {gain}")
-        lines += self._charges(candidate, branches)
+        lines.append(f"gain = {decimals(self.parent.impurity)} - {conditional} = {gain}")
+        lines += self._penalties(candidate, branches)
         return [
             Heading(candidate.feature.name, minor=True),
             *self._cuts(candidate),
@@ -135,25 +136,27 @@ class _NodeWork:
         header = ("left branch", "rows left", "rows right", f"conditional {self.criterion}", "gain", "")
         return [Lines(f"{which} tried:"), TextTable(header, lines, words=(0, 5))]
 
-    def _charges(self, candidate: Candidate, branches: list[Branch]) -> list[str]:
+    def _penalties(self, candidate: Candidate, branches: list[Branch]) -> list[str]:
         """From the gain to the figure that the feature competes with."""
-        lines, charged = [], candidate["charged" if self.by_ratio else "adjusted_gain"]
-        left = decimals(charged) if charged else "nothing"
+        lines, penalized = [], candidate["penalized_gain" if self.by_ratio else "adjusted_gain"]
+        left = decimals(penalized) if penalized else "nothing"
         if cardinality_penalty(candidate.feature):
             lines.append(
-                f"charged for what {count(candidate['n_values'])} values explain by chance: {left} left"
+                f"penalized for what {count(candidate['n_values'])} values explain by chance: {left} left"
             )
         elif self.by_ratio and candidate.has_cuts:
-            charge = f"log2({count(candidate['n_values'] - 1)})/{count(self.whole.rows)}"
-            lines.append(f"charged for its cuts: {decimals(candidate['gain'])} - {charge} leaves {left}")
-        if self.by_ratio and charged:
+            penalty = f"log2({count(candidate['n_values'] - 1)})/{count(self.parent.rows)}"
+            lines.append(f"penalized for its cuts: {decimals(candidate['gain'])} - {penalty} leaves {left}")
+        if self.by_ratio and penalized:
             information = decimals(candidate["split_info"])
             terms = [
-                f"{self._fraction(each.size)} × {decimals(math.log2(self.whole.size / each.size))}"
+                f"{self._fraction(each.size)} × {decimals(math.log2(self.parent.size / each.size))}"
                 for each in branches
             ]
             lines.append(f"split information = {_sum(terms)} = {information}")
-            lines.append(f"gain ratio = {left}/{information} = {decimals(charged / candidate['split_info'])}")
+            lines.append(
+                f"gain ratio = {left}/{information} = {decimals(penalized / candidate['split_info'])}"
+            )
         return lines
 
     def _choice(self) -> list[Element]:
@@ -163,7 +166,7 @@ class _NodeWork:
             lines.append(f"The arithmetic above is that of the best {_MAX_IN_FULL} features.")
         if unable := [each.feature.name for each in self.candidates if not each["allowed"]]:
             lines.append(f"No split is possible here on {some_of(unable, _MAX_IN_FULL)}.")
-        if self.by_ratio and any(each["charged"] for each in self.able):
+        if self.by_ratio and any(each["penalized_gain"] for each in self.able):
             lines.append(
                 f"Features below the average gain, {decimals(self.able[0]['average_gain'])}, do not compete."
             )
@@ -180,16 +183,22 @@ class _NodeWork:
 
     def _standings(self) -> TextTable:
         columns = {f"conditional {self.criterion}": "conditional_impurity", "gain": "gain"}
-        charged = "charged" if self.by_ratio else "adjusted_gain"
-        if any(abs(each[charged] - each["gain"]) > 1e-6 * self.whole.impurity for each in self.able):
-            columns["charged gain"] = charged
+        penalized = "penalized_gain" if self.by_ratio else "adjusted_gain"
+        if any(abs(each[penalized] - each["gain"]) > 1e-6 * self.parent.impurity for each in self.able):
+            columns["penalized gain"] = penalized
         rows = []
         for each in self.ranking:
             figures = [decimals(each[name]) for name in columns.values()]
             mark = "best" if each["wins"] else "ties" if each["ties"] else ""
             if self.by_ratio:
-                figures.append(decimals(each["charged"] / each["split_info"]))
-                mark = mark if each["adjusted_gain"] else "below average" if each["charged"] else "no gain"
+                figures.append(decimals(each["penalized_gain"] / each["split_info"]))
+                mark = (
+                    mark
+                    if each["adjusted_gain"]
+                    else "below average"
+                    if each["penalized_gain"]
+                    else "no gain"
+                )
             rows.append((each.feature.name, *figures, mark))
         header = ("feature", *columns, *(["gain ratio"] if self.by_ratio else []), "")
         return TextTable(header, rows, words=(0, len(header) - 1))
@@ -220,7 +229,7 @@ class _NodeWork:
         return amount(value, math.sqrt(self.model.nodes.stats[0, VARIANCE]))
 
     def _fraction(self, size: float) -> str:
-        return f"{count(size)}/{count(self.whole.size)}"
+        return f"{count(size)}/{count(self.parent.size)}"
 
 
 def _sum(terms: list[str]) -> str:

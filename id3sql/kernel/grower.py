@@ -138,7 +138,11 @@ def _grow(
 ) -> int:
     """Split nodes off the stack `pending` until it is empty, the builder is full or it is time to yield."""
     records, rows_done = builder.records, 0
-    node_limit, code_limit, n_cached = len(records) - len(work.marks), len(builder.codes) - len(work.marks), 0
+    node_limit, code_limit, n_cached = (
+        len(records) - len(work.by_code),
+        len(builder.codes) - len(work.by_code),
+        0,
+    )
     while cache.owners[n_cached] >= 0:
         n_cached += 1
     while n_pending and rows_done < _ROWS_BETWEEN_YIELDS:
@@ -153,7 +157,7 @@ def _grow(
         n_cached -= is_cached
         cache.owners[n_cached] = -1
         totals, centre = summarise(params, table, work, scratch.sums, rows, builder.stats[node])
-        pure = totals.half_range == 0 if params.criterion == VARIANCE else totals.n_live < 2
+        pure = totals.half_range == 0 if params.criterion == VARIANCE else totals.n_sums < 2
         depth, budget = records[node, record.DEPTH], records[node, record.BUDGET]
         if records[node, record.POOLED] or not may_split(params, depth, budget, len(rows), totals.rows, pure):
             continue
@@ -176,8 +180,8 @@ def _grow(
             for feature in candidates:
                 first_bin = table.first_bin[feature]
                 for code in work.present[first_bin : first_bin + work.n_present[feature]]:
-                    for live in work.live[: totals.n_live]:
-                        work.histogram[first_bin + code, live] = 0
+                    for each in work.present_classes[: totals.n_sums]:
+                        work.histogram[first_bin + code, each] = 0
             attempt += 1
         for branch in range(records[node, record.N_CHILDREN]):
             pending[n_pending] = records[node, record.FIRST_CHILD] + branch
@@ -205,7 +209,7 @@ def _split_if_worthwhile(
     for slot in range(len(candidates)):
         feature = candidates[slot]
         numeric, first_bin = not table.categorical[feature], table.first_bin[feature]
-        n_values = gather(table, work, scratch, totals.n_live, rows, feature)
+        n_values = gather(table, work, scratch, totals.n_sums, rows, feature)
         found[slot, scores.GAIN] = found[slot, scores.ADJUSTED_GAIN] = found[slot, scores.SIGNAL_SHARE] = 0
         if n_values < 2:
             continue
@@ -229,7 +233,7 @@ def _split_if_worthwhile(
         return
     feature, best = candidates[slot], found[slot]
     numeric, first_bin = not table.categorical[feature], table.first_bin[feature]
-    n_values = gather(table, work, scratch, totals.n_live, rows, feature)
+    n_values = gather(table, work, scratch, totals.n_sums, rows, feature)
     n_branches, budget = int(best[scores.N_BRANCHES]), builder.records[node, record.BUDGET]
     if not worth_splitting(params, best[scores.GAIN], totals.impurity, n_branches, budget):
         return
@@ -255,8 +259,10 @@ def _split_if_worthwhile(
         builder.records[first_child + pooled_branch, record.POOLED] = 1
     if params.criterion != VARIANCE:
         for value in range(n_values):
-            for live in range(totals.n_live):
-                builder.stats[first_child + branches[value], work.live[live]] += scratch.cells[value, live]
+            for each in range(totals.n_sums):
+                builder.stats[first_child + branches[value], work.present_classes[each]] += scratch.cells[
+                    value, each
+                ]
     elif params.leaf_budget != UNLIMITED:
         _estimate_variances(scratch.cells, branches, builder.stats[first_child : first_child + n_branches])
     if not apply_stopping_rules(params, builder, node, not numeric):
@@ -264,10 +270,10 @@ def _split_if_worthwhile(
     if params.criterion != VARIANCE and _children_are_leaves(params, builder.records, node):
         return  # Leaves need only their class counts, so skip the partition.
     for value in range(n_values):
-        work.marks[codes[value]] = branches[value]
+        work.by_code[codes[value]] = branches[value]
     partition(table.codes[:, feature], work, builder.records, node, rows)
     for code in codes:
-        work.marks[code] = 0
+        work.by_code[code] = 0
 
 
 @compilable

@@ -47,9 +47,9 @@ class Workspace(NamedTuple):
     flat_histogram: np.ndarray
     present: np.ndarray  # From each feature's first bin on: its codes at the node, ascending.
     n_present: np.ndarray
-    marks: np.ndarray  # By code: a flag in `gather`, the branch in `partition`. Otherwise 0.
+    by_code: np.ndarray  # By code: a flag in `gather`, the branch in `partition`. Otherwise 0.
     branches: np.ndarray
-    live: np.ndarray  # The classes present at the node.
+    present_classes: np.ndarray  # The classes present at the node.
     drawn: np.ndarray  # The candidate features.
     slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
 
@@ -73,7 +73,7 @@ def summarise(
     """Fill in a node's sums, and its stats unless its parent has. Also returns a regression's mean."""
     weights, weighted = table.weights, len(table.weights) > 0
     n_rows = centre = half_range = 0.0
-    n_live = 0
+    n_sums = 0
     if params.criterion == VARIANCE:
         lowest, highest, total, squares = np.inf, -np.inf, 0.0, 0.0
         for row in rows:
@@ -88,11 +88,11 @@ def summarise(
             squares += weight * offset * offset
         shift = total / n_rows
         stats[0], stats[1], stats[2] = n_rows, centre + shift, squares / n_rows - shift * shift
-        sums[ALL, ROWS], sums[ALL, TOTAL], n_live = n_rows, total, len(work.live)
-        if n_live > SQUARES:
+        sums[ALL, ROWS], sums[ALL, TOTAL], n_sums = n_rows, total, len(work.present_classes)
+        if n_sums > SQUARES:
             sums[ALL, SQUARES], sums[ALL, UNWEIGHTED] = squares, len(rows)
-        for live in range(n_live):
-            work.live[live] = live
+        for each in range(n_sums):
+            work.present_classes[each] = each
     else:
         counted = False
         for count in stats:
@@ -101,13 +101,13 @@ def summarise(
             stats[np.uint16(table.classes[row])] += weights[row] if weighted else 1.0
         for label in range(len(stats)):
             if stats[label] > 0:
-                work.live[n_live] = label
-                sums[ALL, n_live], sums[CLASS_WEIGHT, n_live] = stats[label], table.class_weights[label]
+                work.present_classes[n_sums] = label
+                sums[ALL, n_sums], sums[CLASS_WEIGHT, n_sums] = stats[label], table.class_weights[label]
                 n_rows += stats[label]
-                n_live += 1
-    size, cost = size_and_cost(params.criterion, sums, ALL, n_live)
+                n_sums += 1
+    size, cost = size_and_cost(params.criterion, sums, ALL, n_sums)
     impurity = stats[2] if params.criterion == VARIANCE else cost / size
-    return NodeTotals(n_rows, size, cost, impurity, half_range, n_live), centre
+    return NodeTotals(n_rows, size, cost, impurity, half_range, n_sums), centre
 
 
 @compilable
@@ -178,21 +178,21 @@ def subtract_histograms(
 
 @compilable
 def gather(
-    table: TrainingArrays, work: Workspace, scratch: Scratch, n_live: int, rows: np.ndarray, feature: int
+    table: TrainingArrays, work: Workspace, scratch: Scratch, n_sums: int, rows: np.ndarray, feature: int
 ) -> int:
     """List a feature's codes at the node and copy their cells to the scratch. Returns how many there are."""
-    first_bin, histogram, live = table.first_bin[feature], work.histogram, work.live
+    first_bin, histogram, classes = table.first_bin[feature], work.histogram, work.present_classes
     present = work.present[first_bin : table.first_bin[feature + 1]]
     n_listed = len(present)
-    if len(rows) * 16 < n_listed * n_live:  # Then the rows are quicker to go through than the bins.
+    if len(rows) * 16 < n_listed * n_sums:  # Then the rows are quicker to go through than the bins.
         n_listed = 0
         for row in rows:
             code = table.codes[row, feature]
-            if not work.marks[code]:
-                work.marks[code], present[n_listed], scratch.positions[n_listed] = 1, code, code
+            if not work.by_code[code]:
+                work.by_code[code], present[n_listed], scratch.positions[n_listed] = 1, code, code
                 n_listed += 1
         for code in present[:n_listed]:
-            work.marks[code] = 0
+            work.by_code[code] = 0
         sort_by(scratch.positions, present, n_listed)
     else:
         for index in range(n_listed):
@@ -200,9 +200,9 @@ def gather(
     n_values = 0
     for index in range(n_listed):
         code, size = present[index], 0.0
-        for each in range(n_live):
-            scratch.cells[n_values, each] = histogram[first_bin + code, live[each]]
-            size += histogram[first_bin + code, live[each]]
+        for each in range(n_sums):
+            scratch.cells[n_values, each] = histogram[first_bin + code, classes[each]]
+            size += histogram[first_bin + code, classes[each]]
         size = size if len(table.classes) else histogram[first_bin + code, 0]
         present[n_values], scratch.sizes[n_values] = code, size
         n_values += size > 0
@@ -212,8 +212,8 @@ def gather(
 
 @compilable
 def partition(column: np.ndarray, work: Workspace, records: np.ndarray, node: int, rows: np.ndarray) -> None:
-    """Sort a node's rows by the branch that `work.marks` gives each code, keeping their order."""
-    spare, branch_of = work.spare_rows, work.marks
+    """Sort a node's rows by the branch that `work.by_code` gives each code, keeping their order."""
+    spare, branch_of = work.spare_rows, work.by_code
     children = records[records[node, record.FIRST_CHILD] :][: records[node, record.N_CHILDREN]]
     if len(children) == 2:  # Branchless, since an `if` would be mispredicted half the time.
         n_left = n_right = np.uint64(0)

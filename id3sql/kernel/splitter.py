@@ -33,7 +33,7 @@ class NodeTotals(NamedTuple):
     cost: float  # See `size_and_cost`.
     impurity: float
     half_range: float  # Of a regression's targets.
-    n_live: int  # How many classes are present, or how many sums a regression has.
+    n_sums: int  # How many classes are present, or how many sums a regression has.
 
 
 class Scratch(NamedTuple):
@@ -61,13 +61,13 @@ def sort_by(keys: np.ndarray, items: np.ndarray, count: int) -> None:
 
 
 @compilable
-def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> tuple[float, float]:
+def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_sums: int) -> tuple[float, float]:
     """A branch's size, and its size times its impurity. The variance omits a term that cancels."""
     if criterion == VARIANCE:
         return sums[side, ROWS], -sums[side, TOTAL] * sums[side, TOTAL] / sums[side, ROWS]
     size = cost = 0.0
-    for live in range(n_live):
-        count = sums[side, live] * sums[CLASS_WEIGHT, live]
+    for each in range(n_sums):
+        count = sums[side, each] * sums[CLASS_WEIGHT, each]
         size += count
         cost += count * count
     if criterion != ENTROPY:
@@ -75,15 +75,15 @@ def size_and_cost(criterion: int, sums: np.ndarray, side: int, n_live: int) -> t
     cost = 0.0
     if size < len(_N_LOG_N):  # Most cuts are in small nodes, where a table is far quicker than logarithms.
         whole = True
-        for live in range(n_live):
-            count = sums[side, live] * sums[CLASS_WEIGHT, live]
+        for each in range(n_sums):
+            count = sums[side, each] * sums[CLASS_WEIGHT, each]
             whole &= count == np.uint32(count)
             cost += _N_LOG_N[np.uint32(count)]
         if whole:
             return size, _N_LOG_N[np.uint32(size)] - cost
         cost = 0.0
-    for live in range(n_live):
-        count = sums[side, live] * sums[CLASS_WEIGHT, live]
+    for each in range(n_sums):
+        count = sums[side, each] * sums[CLASS_WEIGHT, each]
         if 0 < count < size:
             cost += count * np.log2(size / count)
     return size, cost
@@ -95,18 +95,18 @@ def score_branch_per_value(
 ) -> None:
     """Score a multiway split into `found[slot]`. Values with too few rows are pooled in one branch."""
     sums = work.sums
-    sums[RIGHT, : node.n_live] = 0
+    sums[RIGHT, : node.n_sums] = 0
     cost = split_info = pooled_rows = 0.0
     n_large = 0
     for value in range(n_values + 1):
         side = LEFT if value < n_values and work.sizes[value] >= params.min_rows else RIGHT
         if value < n_values:
-            for live in range(node.n_live):
-                sums[side, live] = work.cells[value, live] + (sums[RIGHT, live] if side == RIGHT else 0.0)
+            for each in range(node.n_sums):
+                sums[side, each] = work.cells[value, each] + (sums[RIGHT, each] if side == RIGHT else 0.0)
             n_large += side == LEFT
             pooled_rows += work.sizes[value] if side == RIGHT else 0.0
         if side == LEFT or (value == n_values and pooled_rows > 0):
-            size, branch_cost = size_and_cost(params.criterion, sums, side, node.n_live)
+            size, branch_cost = size_and_cost(params.criterion, sums, side, node.n_sums)
             cost += branch_cost
             split_info += size / node.size * np.log2(node.size / size) if params.gain_ratio else 0.0
     n_branches = n_large + (pooled_rows > 0)
@@ -165,12 +165,12 @@ def _skip_ties(node: NodeTotals, work: Scratch, n_values: int) -> tuple[int, flo
         start += 1
     if 2 * start < n_values:
         return 0, 0.0
-    for live in range(node.n_live):
-        work.sums[LEFT, live] = work.sums[ALL, live]
+    for each in range(node.n_sums):
+        work.sums[LEFT, each] = work.sums[ALL, each]
     for value in work.order[start:n_values]:
         rows -= work.sizes[value]
-        for live in range(node.n_live):
-            work.sums[LEFT, live] -= work.cells[value, live]
+        for each in range(node.n_sums):
+            work.sums[LEFT, each] -= work.cells[value, each]
     return start, rows
 
 
@@ -196,32 +196,32 @@ def score_cuts(
     elif params.n_classes <= 2:
         n_orderings = 1
     else:
-        n_orderings = (1 << (n_values - 1)) - 1 if n_values <= FEW_VALUES else node.n_live
+        n_orderings = (1 << (n_values - 1)) - 1 if n_values <= FEW_VALUES else node.n_sums
     tie, best, n_cuts = TIE * node.impurity, -1.0, 0
     for ordering in range(n_orderings):
         arrange(params, node, work, n_values, numeric, missing, ordering)
-        sums[LEFT, : node.n_live] = 0
+        sums[LEFT, : node.n_sums] = 0
         start, left_rows = _skip_ties(node, work, n_values) if n_orderings > 2 else (0, 0.0)
         for index in range(start, n_values - 1):
             value = order[index]
             left_rows += sizes[value]
-            for live in range(node.n_live):
-                sums[LEFT, live] += cells[value, live]
-                sums[RIGHT, live] = sums[ALL, live] - sums[LEFT, live]
+            for each in range(node.n_sums):
+                sums[LEFT, each] += cells[value, each]
+                sums[RIGHT, each] = sums[ALL, each] - sums[LEFT, each]
             step = index + 1 - (ordering if numeric else 0)
             large = min(left_rows, node.rows - left_rows) >= params.min_rows
             if params.min_unweighted:
                 large &= min(sums[LEFT, UNWEIGHTED], sums[RIGHT, UNWEIGHTED]) >= params.min_unweighted
             if step < 1 or positions[index] == positions[index + 1] or not large:
                 continue
-            splits_off_gaps = missing and ordering == 0 and index == n_values - 2
-            if direction and not splits_off_gaps:
-                last = TOTAL if params.criterion == VARIANCE else node.n_live - 1
+            splits_off_missing = missing and ordering == 0 and index == n_values - 2
+            if direction and not splits_off_missing:
+                last = TOTAL if params.criterion == VARIANCE else node.n_sums - 1
                 rise = sums[RIGHT, last] * left_rows - sums[LEFT, last] * (node.rows - left_rows)
                 if direction * rise < 0:
                     continue
-            left_size, left_cost = size_and_cost(params.criterion, sums, LEFT, node.n_live)
-            right_cost = size_and_cost(params.criterion, sums, RIGHT, node.n_live)[1]
+            left_size, left_cost = size_and_cost(params.criterion, sums, LEFT, node.n_sums)
+            right_cost = size_and_cost(params.criterion, sums, RIGHT, node.n_sums)[1]
             gain = (node.cost - left_cost - right_cost) / node.size
             if gain >= best - tie:
                 best = max(best, gain)
@@ -246,12 +246,12 @@ def signal_share(params: SplitParams, node: NodeTotals, work: Scratch, n_values:
     """The share of the differences between a column's values that is not due to chance, from 0 to 1."""
     regression = params.criterion == VARIANCE
     whole = by_value = own = 0.0
-    for live in range(TOTAL if regression else 0, TOTAL + 1 if regression else node.n_live):
-        mean = work.sums[ALL, live] / node.rows
-        whole += mean * work.sums[ALL, live]
+    for each in range(TOTAL if regression else 0, TOTAL + 1 if regression else node.n_sums):
+        mean = work.sums[ALL, each] / node.rows
+        whole += mean * work.sums[ALL, each]
         for value in range(n_values):
-            value_mean = work.cells[value, live] / work.sizes[value]
-            by_value += value_mean * work.cells[value, live]
+            value_mean = work.cells[value, each] / work.sizes[value]
+            by_value += value_mean * work.cells[value, each]
             own += mean * (mean - 2 * value_mean)
     for value in range(n_values):
         own += work.cells[value, SQUARES] / work.sizes[value] if regression else 1.0

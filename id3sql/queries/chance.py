@@ -1,4 +1,4 @@
-"""The charge on columns of many values, whose gain is large even on noise.
+"""The penalty on columns of many values, whose gain is large even on noise.
 
 The values of a column explain part of a node's sum of squares: its rows times their Gini impurity or
 variance. Some of that is only each row pulling its own value's rate or mean toward itself, which is known
@@ -21,15 +21,15 @@ def signal_ctes(spec: ScoreSpec) -> list[Cte]:
     if not spec.has_many_valued:
         return []
     regression, design_effect = not spec.params.n_classes, double(spec.params.design_effect)
-    whole, greatest, least = squares_of(spec, "all"), spec.functions.greatest, spec.functions.least
+    by_mean, greatest, least = squares_of(spec, "all"), spec.functions.greatest, spec.functions.least
     names = ["total"] if regression else spec.class_names
     products = long_sum([f"n_{name} * all_{name}" for name in names])
     own = f"{'n_squares / n_rows' if regression else '1'} - 2 * ({products}) / n_rows / all_rows"
     impurities = [
         "*",
-        f"{greatest}({'all_squares' if regression else 'all_rows'} - {whole}, 0) AS sum_of_squares",
-        f"sum({squares_of(spec, 'n')}) OVER f - {whole} AS explained",
-        f"avg({own}) OVER f * all_rows + {whole} AS within_value",
+        f"{greatest}({'all_squares' if regression else 'all_rows'} - {by_mean}, 0) AS sum_of_squares",
+        f"sum({squares_of(spec, 'n')}) OVER f - {by_mean} AS explained",
+        f"avg({own}) OVER f * all_rows + {by_mean} AS within_value",
         f"{least}({design_effect} * (n_values - 1) / {greatest}(all_rows - 1, 1), 1) AS values_per_row",
     ]
     spread = "sqrt(2 * (n_values - 1) * (1 - values_per_row)) * sum_of_squares / all_rows"
@@ -41,8 +41,8 @@ def signal_ctes(spec: ScoreSpec) -> list[Cte]:
     explained = Select(impurities, f"WINDOW f AS {OF_FEATURE}")
     return [
         Cte("squares", "How much of the label's sum of squares a column's values explain", explained),
-        Cte("chances", "How much they may explain by chance", Select(["*", f"{chance} AS chance"])),
-        Cte("signals", "The share that is not chance", Select(["*", f"{share} AS signal_share"])),
+        Cte("by_chance", "How much they may explain by chance", Select(["*", f"{chance} AS chance"])),
+        Cte("beyond_chance", "The share that is not chance", Select(["*", f"{share} AS signal_share"])),
     ]
 
 
@@ -57,11 +57,11 @@ def _parents_share(spec: ScoreSpec) -> str:
     return search_case("node", [str(node) for node, _ in splits[:-1]], shares)
 
 
-def charged_gain(spec: ScoreSpec) -> str:
-    """The gain, less each column's charge on the part of it that is chance."""
+def penalized_gain(spec: ScoreSpec) -> str:
+    """The gain, less each column's penalty on the part of it that is chance."""
     arms = []
-    for charge in sorted({cardinality_penalty(feature) for feature in spec.features} - {0}):
-        kept = "signal_share" if charge == 1 else f"1 - {double(charge)} * (1 - signal_share)"
-        features = spec.among(lambda feature, charge=charge: cardinality_penalty(feature) == charge)  # type: ignore[misc]
+    for penalty in sorted({cardinality_penalty(feature) for feature in spec.features} - {0}):
+        kept = "signal_share" if penalty == 1 else f"1 - {double(penalty)} * (1 - signal_share)"
+        features = spec.among(lambda feature, penalty=penalty: cardinality_penalty(feature) == penalty)  # type: ignore[misc]
         arms.append(f"WHEN {features} THEN {kept}\n")
     return f"gain * CASE {''.join(arms)}ELSE 1 END" if arms else "gain"

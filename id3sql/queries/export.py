@@ -75,11 +75,11 @@ def output_expressions(
     comments: bool,
 ) -> list[str]:
     """An expression for each of `outputs.names`. The prediction is one of `labels`, or else a double."""
-    outputs.refuse_shap("Leave them out, or use predict with its default method.")
+    outputs.refuse_shap("Leave them out, or predict on a DataFrame or a file, with the default method.")
     if outputs.refuses_unseen:
         raise Id3SqlError(
             "on_unseen='error' is not available as SQL, where every row gets a prediction. "
-            "Leave it out, or use predict with its default method."
+            "Leave it out, or predict on a DataFrame or a file, with the default method."
         )
     _refuse_if_too_large(model, outputs)
     writers = [CaseWriter(model.features, tree, columns, comments) for tree in model.nodes_by_tree]

@@ -90,10 +90,12 @@ def gain_table(level: LevelStatement) -> Select:
     if spec.params.gain_ratio:
         items.append(f"coalesce({of_split(spec, 'gain / nullif(split_info, 0)')}, 0) AS gain_ratio")
     items += [f"max({spec.score}) AS merit"] if spec.params.gain_ratio or spec.has_many_valued else []
-    rank = f"max(CASE WHEN priority = winner THEN best_gain + 1 ELSE winners.{spec.score} END)"
+    rank = f"max(CASE WHEN feature_order = winner THEN best_gain + 1 ELSE winners.{spec.score} END)"
     # Under its own name the column would mean the result's, so the step is given one that cannot change.
     source = f"{PREVIOUS} AS winners"
-    return Select(items, f"GROUP BY feature, priority\nORDER BY {rank} DESC NULLS LAST, priority", source)
+    return Select(
+        items, f"GROUP BY feature, feature_order\nORDER BY {rank} DESC NULLS LAST, feature_order", source
+    )
 
 
 def _split(level: LevelStatement) -> str:
@@ -101,9 +103,9 @@ def _split(level: LevelStatement) -> str:
     spec, functions = level.spec, level.spec.functions
     value = functions.as_text(level.melt.shown_value(level.routing.features))
     number = f"'<= ' || {value}"
-    if spec.has_numeric_gaps:
+    if spec.has_missing_numbers:
         number += " || CASE WHEN ordering = 1 THEN ' or missing' ELSE '' END"
-        number = f"CASE WHEN {spec.splits_off_gaps} THEN 'is not missing'\nELSE {number} END"
+        number = f"CASE WHEN {spec.splits_off_missing} THEN 'is not missing'\nELSE {number} END"
     category = "'a branch per value'"
     if spec.has_sets:
         left = functions.joined.format(f"CASE WHEN NOT goes_right THEN coalesce({value}, 'missing') END")

@@ -37,8 +37,8 @@ def identity(table: TableSpec, values: Sequence[str]) -> str:
     )
 
 
-def key_of(cell: str, unit: str = "") -> str:
-    return f"(abs({cell} % {PRIME}) * 1103515245{f' + {unit} * 742938285' if unit else ''}) % {PRIME}"
+def key_of(pattern: str, unit: str = "") -> str:
+    return f"(abs({pattern} % {PRIME}) * 1103515245{f' + {unit} * 742938285' if unit else ''}) % {PRIME}"
 
 
 def draw_of(key: str, salt: int) -> str:
@@ -52,38 +52,46 @@ class FoldKeys:
     # What else tells the rows apart that share those values. If it is empty, they are drawn as one.
     others: Sequence[str] = ()
     per_draw: int = 1  # How many copies of a row are drawn together.
-    together_up_to: float = 0.0  # As in `Repeats`.
+    max_cluster_size: float = 0.0  # As in `Repeats`.
     splits_counts: bool = False  # Whether a row with a frequency becomes a row for each draw.
 
     def ctes(self, table: TableSpec, n_trees: int) -> list[Cte]:
         """Ends with the labelled rows and their `id3sql_key`, once for each `id3sql_tree`."""
-        cell = [f"{identity(table, self.values)} AS id3sql_cell"] if self.values else []
-        select = Select(["*", *cell], f"WHERE {table.is_labelled}")
+        pattern = [f"{identity(table, self.values)} AS id3sql_pattern"] if self.values else []
+        select = Select(["*", *pattern], f"WHERE {table.is_labelled}")
         ctes, unit = [Cte("identified", "Rows that are alike get the same number", select)], ""
         frequency = f"CAST({table.role('frequency')} AS BIGINT)"
         if self.others:
-            window = f"PARTITION BY id3sql_cell ORDER BY {', '.join(self.others)} ROWS UNBOUNDED PRECEDING"
+            window = f"PARTITION BY id3sql_pattern ORDER BY {', '.join(self.others)} ROWS UNBOUNDED PRECEDING"
             items = ["*", f"CAST(sum({frequency}) OVER ({window}) AS BIGINT) - {frequency} AS id3sql_before"]
             unit = (
                 f"CAST(floor(id3sql_before / {self.per_draw}) AS BIGINT)"
                 if self.per_draw > 1
                 else "id3sql_before"
             )
-            items += [f"sum({frequency}) OVER (PARTITION BY id3sql_cell) AS id3sql_alike"] * bool(
-                self.together_up_to
+            items += [f"sum({frequency}) OVER (PARTITION BY id3sql_pattern) AS id3sql_alike"] * bool(
+                self.max_cluster_size
             )
-            ctes.append(Cte("numbered", "Count those before each", Select(items)))
+            ctes.append(Cte("numbered", "How many rows with the same values come before each", Select(items)))
         items = ["*"]
         if self.splits_counts:
             last = f"CAST(floor(({frequency} - 1) / {self.per_draw}) AS BIGINT)"
-            ctes.append(_repeated(table, "draws", "A count's rows are drawn apart", last, "id3sql_draw"))
+            ctes.append(
+                _repeated(
+                    table,
+                    "draws",
+                    "Expand a frequency into rows, which may fall into different folds",
+                    last,
+                    "id3sql_draw",
+                )
+            )
             unit = f"({unit} + id3sql_draw)"
             copies = f"{table.functions.least}({frequency} - id3sql_draw * {self.per_draw}, {self.per_draw})"
             items.append(f"{table.functions.as_double(copies)} AS {COPIES}")
-        if unit and self.together_up_to:
-            unit = f"CASE WHEN id3sql_alike > {int(self.together_up_to)} THEN {unit} ELSE 0 END"
+        if unit and self.max_cluster_size:
+            unit = f"CASE WHEN id3sql_alike > {int(self.max_cluster_size)} THEN {unit} ELSE 0 END"
         if self.values:
-            items.append(f"{key_of('id3sql_cell', unit)} AS id3sql_key")
+            items.append(f"{key_of('id3sql_pattern', unit)} AS id3sql_key")
             ctes.append(Cte("keyed", "The key that a row's fold is drawn from", Select(items)))
         if n_trees > 1:
             comment = "Trees for cross-validation share the statement. Their nodes are numbered apart"

@@ -19,8 +19,8 @@ from id3sql.queries.score import score_ctes
 from id3sql.queries.score_spec import ScoreSpec
 from id3sql.queries.statement import Cte, Select, statement
 
-# The score steps have columns of their own with these endings, such as n_rows and n_values.
-_TAKEN_ENDINGS = ("rows", "values", "large", "total", "squares", "lowest", "highest", "unweighted")
+# The score steps have columns of their own with these suffixes, such as n_rows and n_values.
+_TAKEN_SUFFIXES = ("rows", "values", "large", "total", "squares", "lowest", "highest", "unweighted")
 # Spark's hash table of counts is several times slower once it has outgrown the processor's cache.
 _COUNTS_IN_CACHE = 15_000
 COUNTS_A_TASK = 200_000  # To score.
@@ -47,7 +47,7 @@ class LevelStatement:
             [feature.as_split() for feature in routing.features],
             self.melt.feature_literals,
             [literals.literal(table.functions.dialect, each) for each in label.values],
-            _class_endings(label),
+            _class_suffixes(label),
             class_weights,
             self.melt.values,
             parent_splits=parent_splits,
@@ -98,10 +98,10 @@ class LevelStatement:
         return "", f"/*+ REPARTITION({min(math.ceil(n_counts / COUNTS_A_TASK), n_nodes)}, node) */ "
 
 
-def _class_endings(label: Feature) -> list[str]:
+def _class_suffixes(label: Feature) -> list[str]:
     """The classes' own names if all are fit for a column's name, and else class1, class2 and so on."""
-    endings = [show(value).lower() for value in label.values]
-    fit = all(re.fullmatch(r"[a-z0-9_]{1,30}", each) and each not in _TAKEN_ENDINGS for each in endings)
-    if fit and len(set(endings)) == len(endings):
-        return endings
-    return [f"class{index + 1}" for index in range(len(endings))]
+    suffixes = [show(value).lower() for value in label.values]
+    fit = all(re.fullmatch(r"[a-z0-9_]{1,30}", each) and each not in _TAKEN_SUFFIXES for each in suffixes)
+    if fit and len(set(suffixes)) == len(suffixes):
+        return suffixes
+    return [f"class{index + 1}" for index in range(len(suffixes))]

@@ -1,7 +1,8 @@
 """The melt: from a table's own columns to a row for each cell, counted by GROUP BY.
 
 A column of a query has one type, so a cell's value goes in one of three: `value` for text, `number` for
-doubles, and `whole` for what a double would round or obscure, such as dates. Most tables need one or two.
+doubles, and `integer_value` for what a double would round or obscure, such as dates.
+Most tables need one or two.
 """
 
 from __future__ import annotations
@@ -19,9 +20,9 @@ from id3sql.queries.bins import bin_of
 from id3sql.queries.statement import PREVIOUS, Cte, Select, spark_sized
 from id3sql.queries.table import TableSpec
 
-_VALUE_COLUMNS = ("value", "number", "whole")
+_VALUE_COLUMNS = ("value", "number", "integer_value")
 # The columns that the steps up to the melt have of their own.
-_OWN_NAMES = (*_VALUE_COLUMNS, "node", "label", "target", "centre", "weight", "priority", "column1")
+_OWN_NAMES = (*_VALUE_COLUMNS, "node", "label", "target", "centre", "weight", "feature_order", "column1")
 # On a large table, DuckDB groups by each column far sooner than it unpivots them.
 _GROUPING_SETS_FROM_ROWS, _MAX_GROUPING_SETS = 100_000, 60
 # The days and microseconds since 1970 that every engine can write as a date.
@@ -36,7 +37,7 @@ class Cell(NamedTuple):
 
 def raw_cell(table: TableSpec, name: str, has_missing: bool = True) -> Cell:
     storage = STORAGE[table.columns[name].type]
-    column = {pa.float64(): "number", pa.int64(): "whole"}.get(storage, "value")
+    column = {pa.float64(): "number", pa.int64(): "integer_value"}.get(storage, "value")
     return Cell(name, table.stored(name, has_missing), column)
 
 
@@ -45,7 +46,7 @@ def feature_cell(table: TableSpec, feature: Feature) -> Cell:
     column, cell = table.columns[feature.name], raw_cell(table, feature.name, feature.has_missing)
     if feature.ordered:
         arms = (f"WHEN {column.among([level])} THEN {rank}" for rank, level in enumerate(feature.values, 1))
-        return Cell(feature.name, f"CAST(CASE {' '.join(arms)} END AS BIGINT)", "whole")
+        return Cell(feature.name, f"CAST(CASE {' '.join(arms)} END AS BIGINT)", "integer_value")
     if feature.categorical:
         return cell
     if feature.type == "integer" and feature.edges.dtype.kind == "f":
@@ -84,20 +85,20 @@ class Melt:
         return [alias if cell.sql == alias else f"{cell.sql} AS {alias}" for cell, alias in pairs]
 
     def cte(self, keys: Sequence[str], sums: Sequence[str], where: str = "", hint: str = "") -> Cte:
-        """A row for each value of each feature and each of `keys`. `priority` numbers the features from 0."""
-        feature = f"{self.functions.look_up(self.feature_literals, 'priority')} AS feature"
+        """A row for each value of each feature and each of `keys`. `feature_order` counts from 0."""
+        feature = f"{self.functions.look_up(self.feature_literals, 'feature_order')} AS feature"
         if self._by_grouping_sets:
             select = Select([feature, "*"], source=self._grouping_sets(keys, sums, where))
         else:
-            group_by = f"GROUP BY {', '.join([*keys, 'priority', *self.values])}"
-            items = [*keys, feature, *self.values, *sums, "priority"]
+            group_by = f"GROUP BY {', '.join([*keys, 'feature_order', *self.values])}"
+            items = [*keys, feature, *self.values, *sums, "feature_order"]
             select = Select(items, f"{where}\n{group_by}".lstrip(), self._source(), hint)
         return Cte("melted", "Melt: count the rows of each label, feature and value", select)
 
     def _grouping_sets(self, keys: Sequence[str], sums: Sequence[str], where: str) -> str:
         """A set for each feature, in which the other features are NULL."""
         arms = (f"WHEN grouping({alias}) = 0 THEN {index}" for index, alias in enumerate(self._aliases))
-        items = [*keys, f"CASE {_wrapped(arms, ' ')} END AS priority"]
+        items = [*keys, f"CASE {_wrapped(arms, ' ')} END AS feature_order"]
         for name in self.values:
             items.append(
                 f"coalesce({_wrapped(each for each in self._listed(name) if each != 'NULL')}) AS {name}"
@@ -118,7 +119,7 @@ class Melt:
         return [alias if cell.column == name else "NULL" for cell, alias in pairs]
 
     def _source(self) -> str:
-        dialect, names = self.functions.dialect.name, ", ".join(["priority", *self.values])
+        dialect, names = self.functions.dialect.name, ", ".join(["feature_order", *self.values])
         if dialect == "spark":
             return f"{PREVIOUS}\nLATERAL VIEW {self.spark_generator()} AS {names}"
         if dialect == "postgres":
@@ -126,8 +127,8 @@ class Melt:
             return f"{PREVIOUS}\nCROSS JOIN LATERAL (VALUES {rows}) AS cells({names})"
         if dialect == "duckdb":
             lists = "".join(f",\nunnest([{_wrapped(self._listed(name))}]) AS {name}" for name in self.values)
-            return f"(SELECT *, unnest(range({len(self.cells)})) AS priority{lists} FROM {PREVIOUS})"
-        items = ["*", "column1 AS priority"]
+            return f"(SELECT *, unnest(range({len(self.cells)})) AS feature_order{lists} FROM {PREVIOUS})"
+        items = ["*", "column1 AS feature_order"]
         for name in self.values:
             arms = (
                 f"WHEN {index} THEN {each}" for index, each in enumerate(self._listed(name)) if each != "NULL"
@@ -143,11 +144,11 @@ class Melt:
             kind = feature.type.removesuffix("tz")
             if feature.ordered:
                 levels = [literals.text(functions.dialect, show(level)) for level in feature.values]
-                level = functions.look_up(levels, "(whole - 1)")  # Spark fails on an index of NULL.
-                arms.append(f"WHEN feature = {literal} AND whole IS NOT NULL THEN {level}")
+                level = functions.look_up(levels, "(integer_value - 1)")  # Spark fails on an index of NULL.
+                arms.append(f"WHEN feature = {literal} AND integer_value IS NOT NULL THEN {level}")
             elif kind in _WRITABLE:
-                time = functions.as_text(functions.from_integer[kind].format("whole"))
-                writable = "whole BETWEEN {} AND {}".format(*_WRITABLE[kind])
+                time = functions.as_text(functions.from_integer[kind].format("integer_value"))
+                writable = "integer_value BETWEEN {} AND {}".format(*_WRITABLE[kind])
                 arms.append(f"WHEN feature = {literal} AND {writable} THEN {time}")
         if list(self.values) == ["value"]:
             return "value"

@@ -78,7 +78,7 @@ def value_counts(table: TableSpec, melt: Melt, most: Sequence[int], where: str =
     )
     melted = melt.cte([], ["count(*) AS n_rows", f"{table.functions.as_double('sum(weight)')} AS n"])
     is_present = " OR ".join(f"{name} IS NOT NULL" for name in melt.values)
-    window = f"PARTITION BY priority ORDER BY {', '.join(melt.values)} ROWS UNBOUNDED PRECEDING"
+    window = f"PARTITION BY feature_order ORDER BY {', '.join(melt.values)} ROWS UNBOUNDED PRECEDING"
     items = [
         "*",
         "count(*) OVER f AS n_distinct",
@@ -87,10 +87,14 @@ def value_counts(table: TableSpec, melt: Melt, most: Sequence[int], where: str =
     ]
     items += [
         "sum(n) OVER r AS running",
-        f"{table.functions.look_up(list(map(str, most)), 'priority')} AS most",
+        f"{table.functions.look_up(list(map(str, most)), 'feature_order')} AS most",
     ]
-    items += ["max(whole) OVER f AS highest", "min(whole) OVER f AS lowest"] if "whole" in melt.values else []
-    clauses = f"WHERE {is_present}\nWINDOW f AS (PARTITION BY priority), r AS ({window})"
+    items += (
+        ["max(integer_value) OVER f AS highest", "min(integer_value) OVER f AS lowest"]
+        if "integer_value" in melt.values
+        else []
+    )
+    clauses = f"WHERE {is_present}\nWINDOW f AS (PARTITION BY feature_order), r AS ({window})"
     kept = "n_distinct <= most OR floor(running / all_n * most) > floor((running - n) / all_n * most)"
     ctes = [
         Cte("labelled", "The rows to learn from", rows, table.functions.materializes),
@@ -100,8 +104,8 @@ def value_counts(table: TableSpec, melt: Melt, most: Sequence[int], where: str =
     return statement(table.sql, ctes, Select(["*"], f"WHERE {kept}"))
 
 
-def cell_ctes(table: TableSpec, values: Sequence[str], label: str, where: str = "") -> list[Cte]:
-    """Ends with a row for each *cell*, the rows that agree in all `values`: its size and its labels."""
+def pattern_ctes(table: TableSpec, values: Sequence[str], label: str, where: str = "") -> list[Cte]:
+    """Ends with the size and labels of each covariate pattern: the rows that agree in all `values`."""
     names = [f"c{index}" for index in range(len(values))]
     items = [*(f"{value} AS {name}" for value, name in zip(values, names, strict=True)), f"{label} AS label"]
     rows = Select(
@@ -116,17 +120,23 @@ def cell_ctes(table: TableSpec, values: Sequence[str], label: str, where: str = 
     return [
         Cte("labelled", "The rows to learn from", rows),
         Cte("by_label", "Rows that are alike", by_label),
-        Cte("cells", "Rows that are alike but for their label", Select([*names, *sums], f"GROUP BY {keys}")),
+        Cte(
+            "patterns", "Rows that are alike but for their label", Select([*names, *sums], f"GROUP BY {keys}")
+        ),
     ]
 
 
-def sampled_cells(table: TableSpec, cells: Sequence[Cte], n_values: int, n_shown: int, most: int) -> str:
-    """Up to `most` of the cells, chosen at random, with their first `n_shown` values."""
+def sampled_patterns(
+    table: TableSpec, patterns: Sequence[Cte], n_values: int, n_shown: int, most: int
+) -> str:
+    """Up to `most` of the patterns, chosen at random, with their first `n_shown` values."""
     names = [f"c{index}" for index in range(n_values)]
-    numbered = Select(["*", "count(*) OVER () AS n_cells", f"{key_of(identity(table, names))} AS cell_key"])
-    items = [*names[:n_shown], "size", "fewest", "label", "n_labels", "n_cells"]
-    final = Select(items, f"ORDER BY {draw_of('cell_key', 0)}, cell_key\nLIMIT {most}")
-    return statement(table.sql, [*cells, Cte("numbered", "A key to draw each by", numbered)], final)
+    numbered = Select(
+        ["*", "count(*) OVER () AS n_patterns", f"{key_of(identity(table, names))} AS pattern_key"]
+    )
+    items = [*names[:n_shown], "size", "fewest", "label", "n_labels", "n_patterns"]
+    final = Select(items, f"ORDER BY {draw_of('pattern_key', 0)}, pattern_key\nLIMIT {most}")
+    return statement(table.sql, [*patterns, Cte("numbered", "A hash, to sample them by", numbered)], final)
 
 
 def presence(table: TableSpec, names: Sequence[str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from id3sql.queries.statement import Select
 
 FinalSelect = Callable[[ScoreSpec, Sequence[str]], Select]
 
-_WINS = "priority = coalesce(winner, 0)"
+_WINS = "feature_order = coalesce(winner, 0)"
 
 
 def best_splits(spec: ScoreSpec, value: Sequence[str]) -> Select:
@@ -34,13 +34,13 @@ def _split_items(spec: ScoreSpec, value: Sequence[str], window: str) -> list[str
     items += [spec.impurity, *(["signal_share"] if spec.has_many_valued else [])]
     for name in (f"conditional_{spec.impurity}", "gain"):
         items.append(f"{of_split(spec, name)} OVER {window} AS {name}" if spec.has_cuts else name)
-    return [*items, "priority", "winner IS NOT NULL AS splits"]
+    return [*items, "feature_order", "winner IS NOT NULL AS splits"]
 
 
 def feature_measures(spec: ScoreSpec, value: Sequence[str]) -> Select:
     """A row for each feature at each node. It needs `all_measures`."""
     impurity, gain = spec.impurity, of_split(spec, "gain")
-    items = ["node", "feature", "priority"]
+    items = ["node", "feature", "feature_order"]
     items += [f"max({name}) AS {name}" for name in ("n_values", "all_rows", impurity)]
     items.append(f"max({impurity}) - coalesce({gain}, 0) AS conditional_{impurity}")
     measures = {name: name for name in ("gain", *(("gini_gain", "chi2") if spec.params.n_classes else ()))}
@@ -49,7 +49,7 @@ def feature_measures(spec: ScoreSpec, value: Sequence[str]) -> Select:
         items.append(
             f"coalesce({of_split(spec, f'CASE WHEN gain IS NOT NULL THEN {measure} END')}, 0) AS {name}"
         )
-    return Select(items, "GROUP BY node, feature, priority")
+    return Select(items, "GROUP BY node, feature, feature_order")
 
 
 def arithmetic(spec: ScoreSpec, value: Sequence[str]) -> Select:
@@ -58,7 +58,7 @@ def arithmetic(spec: ScoreSpec, value: Sequence[str]) -> Select:
     items = [
         "node",
         "feature",
-        "priority",
+        "feature_order",
         *value,
         "n_values",
         "n_rows",
@@ -70,7 +70,7 @@ def arithmetic(spec: ScoreSpec, value: Sequence[str]) -> Select:
     items += [f"{role}{impurity} AS {role or 'node_'}impurity" for role in ("", "branch_", "conditional_")]
     items.append(f"CASE WHEN {score} > {spec.tie} THEN {score} END AS adjusted_gain")
     items += [
-        "priority = winner AS wins",
+        "feature_order = winner AS wins",
         f"{score} > {spec.tie} AND {score} >= best_gain - {spec.tie} AS ties",
     ]
     for name in spec.sums:
@@ -78,7 +78,7 @@ def arithmetic(spec: ScoreSpec, value: Sequence[str]) -> Select:
         items += [f"out_{name} AS right_{name}"] if spec.has_cuts else []
     if spec.has_cuts:
         items += [f"right_{impurity} AS right_impurity", f"gain >= top_gain - {spec.tie} AS cut_ties"]
-    items += ["split_info", "charged", "average_gain"] if spec.params.gain_ratio else []
+    items += ["split_info", "penalized_gain", "average_gain"] if spec.params.gain_ratio else []
     items += [f"n_rows < {spec.params.min_rows:.0f} AS pooled"] if spec.pools else []
     return Select(items)
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 
 from id3sql.core.model.split_params import FEW_VALUES, MEAN_STEPS
 from id3sql.core.sql.dialects import double, long_sum
-from id3sql.queries.chance import charged_gain, signal_ctes
+from id3sql.queries.chance import penalized_gain, signal_ctes
 from id3sql.queries.formulas import chi2_term, impurity_of, rows_of, total_impurity
 from id3sql.queries.score_spec import OF_FEATURE, OF_NODE, ScoreSpec
 from id3sql.queries.statement import PREVIOUS, Cte, Select
@@ -25,19 +25,19 @@ _IMPURITY_STEPS = {"entropy": "entropies", "gini": "impurities", "variance": "va
 
 
 def score_ctes(spec: ScoreSpec) -> list[Cte]:
-    """Ends with each value of each feature, its `gain`, and the priority of its node's `winner`.
+    """Ends with each value of each feature, its `gain`, and the `feature_order` of its node's `winner`.
 
     With cuts, the `chosen` row of a feature has its best gain, and `goes_right` marks the values after it.
     """
     stages = (_counts, signal_ctes, _pools, _orderings, _branches, _impurities, _gains)
     test = f"{spec.score} > {spec.tie} AND {spec.score} >= best_gain - {spec.tie}"
-    winner = f"min(CASE WHEN {test} THEN priority END)\n  OVER {OF_NODE} AS winner"
+    winner = f"min(CASE WHEN {test} THEN feature_order END)\n  OVER {OF_NODE} AS winner"
     comment = "The largest gain wins; in a tie, the first column"
     return [*(cte for stage in stages for cte in stage(spec)), Cte("winners", comment, Select(["*", winner]))]
 
 
 def _counts(spec: ScoreSpec) -> list[Cte]:
-    keys = ["node", "feature", "priority", *spec.values]
+    keys = ["node", "feature", "feature_order", *spec.values]
     amounts = {name: name for name in spec.sums} | {"rows": "n"}
     for literal, name in zip(spec.class_literals, spec.class_names, strict=True):
         amounts[name] = f"CASE WHEN label = {literal} THEN n ELSE 0 END"
@@ -50,7 +50,7 @@ def _counts(spec: ScoreSpec) -> list[Cte]:
         select.append("count(*) OVER f AS n_values")
     if (is_number := spec.among(lambda feature: not feature.categorical)) not in ("TRUE", "FALSE"):
         select.append(f"{is_number} AS is_number")
-    if spec.has_numeric_gaps:
+    if spec.has_missing_numbers:
         select.append(f"max(CASE WHEN {spec.is_missing} THEN 1 ELSE 0 END) OVER f AS has_missing")
     comment = "The rows of each class: with each value, and in the whole node"
     comment = comment if spec.params.n_classes else "The label's sums: with each value, and in the whole node"
@@ -74,19 +74,21 @@ def _orderings(spec: ScoreSpec) -> list[Cte]:
     if spec.tries_all_sets:
         by_value = ", ".join(f"{each} NULLS FIRST" for each in spec.values.values())
         rank = f"row_number() OVER (PARTITION BY node, feature ORDER BY {by_value}) AS value_rank"
-        ctes.append(Cte("ranks", "Number the values, to list the pairs of sets", Select(["*", rank])))
+        ctes.append(Cte("ranks", "Number the values, to list every split into two sets", Select(["*", rank])))
     if spec.has_orderings:
         sets = f"CAST({functions.greatest}(power(2, n_values - 1) - 2, 0) AS INT)"
         of_categories = f"CASE WHEN n_values <= {FEW_VALUES} THEN {sets} ELSE {spec.params.n_classes - 1} END"
-        last = spec.by_kind(
-            "has_missing" if spec.has_numeric_gaps else "0", of_categories if spec.tries_all_sets else "0"
+        last = spec.by_feature_type(
+            "has_missing" if spec.has_missing_numbers else "0", of_categories if spec.tries_all_sets else "0"
         )
         # SQLite's series has a column `value` of its own, which must not be selected.
         item, joined = (part.format(last) for part in functions.series)
         select = Select([f"{PREVIOUS}.*" if joined else "*", f"{item} AS ordering"], source=PREVIOUS + joined)
         ctes.append(Cte("orderings", "Each way to order a feature's values", select))
-    number = f"CASE WHEN {spec.is_missing} THEN 1 - 2 * ordering ELSE 0 END" if spec.has_numeric_gaps else "0"
-    key = spec.by_kind(number, _category_key(spec) if spec.has_sets else "0")
+    number = (
+        f"CASE WHEN {spec.is_missing} THEN 1 - 2 * ordering ELSE 0 END" if spec.has_missing_numbers else "0"
+    )
+    key = spec.by_feature_type(number, _category_key(spec) if spec.has_sets else "0")
     return [
         *ctes,
         Cte("ordered", "Where each value stands in the order", Select(["*", f"{key} AS sort_key"])),
@@ -113,12 +115,12 @@ def _branches(spec: ScoreSpec) -> list[Cte]:
     for name in spec.sums:
         pooled = f"CASE WHEN n_rows < {spec.params.min_rows:.0f} THEN pool_{name} ELSE n_{name} END"
         running = f"sum(n_{name}) OVER r"
-        select.append(f"{spec.by_shape(running, pooled if spec.pools else f'n_{name}')} AS in_{name}")
+        select.append(f"{spec.by_split_type(running, pooled if spec.pools else f'n_{name}')} AS in_{name}")
         select += [f"all_{name} - {running} AS out_{name}"] if spec.has_cuts else []
     if not spec.has_cuts:
         return [Cte("branches", "The rows of each value's branch", Select(select))]
     # The missing cells that come first in a number's ordering 1 are no step of their own.
-    skipped = f" - {spec.by_kind('ordering', '0')}" if spec.has_numeric_gaps else ""
+    skipped = f" - {spec.by_feature_type('ordering', '0')}" if spec.has_missing_numbers else ""
     select.append(f"(row_number() OVER o){skipped} AS step")
     select += ["lead(sort_key) OVER o AS next_key"] if spec.has_sets else []
     order = ", ".join([*(["sort_key"] if spec.has_orderings or spec.has_sets else []), *spec.values])
@@ -144,7 +146,7 @@ def _impurities(spec: ScoreSpec) -> list[Cte]:
         """The sum of a formula over a split's branches, divided by the node's rows."""
         share = f"n_rows / in_rows * ({total(branch)})" if spec.pools else total(branch)
         by_value = f"sum({share}) OVER f / {node}_rows"
-        return spec.by_shape(f"({total(branch)}\n+ {total(right)}) / {node}_rows", by_value)
+        return spec.by_split_type(f"({total(branch)}\n+ {total(right)}) / {node}_rows", by_value)
 
     def conditional(name: str) -> str:
         return per_row(lambda side: total_impurity(name, spec, side))
@@ -169,8 +171,8 @@ def _impurities(spec: ScoreSpec) -> list[Cte]:
 
 def _is_allowed(spec: ScoreSpec) -> str:
     least = f"{spec.params.min_rows:.0f}"
-    cut = spec.by_kind("out_rows > 0", "next_key > sort_key") if spec.has_sets else "out_rows > 0"
-    cut += " AND step >= 1" if spec.has_numeric_gaps else ""
+    cut = spec.by_feature_type("out_rows > 0", "next_key > sort_key") if spec.has_sets else "out_rows > 0"
+    cut += " AND step >= 1" if spec.has_missing_numbers else ""
     if spec.params.min_rows:
         cut += f" AND in_rows >= {least} AND out_rows >= {least}"
     if spec.params.min_unweighted:
@@ -181,7 +183,7 @@ def _is_allowed(spec: ScoreSpec) -> str:
         n_large = f"n_large + CASE WHEN pool_rows >= {least} THEN 1 ELSE 0 END"
         n_branches = "n_large + sign(pool_rows)"
     limit = f" AND {n_branches} <= {spec.params.max_branches}" if spec.limits_branches else ""
-    return spec.by_shape(cut, f"{n_large} >= 2{limit}")
+    return spec.by_split_type(cut, f"{n_large} >= 2{limit}")
 
 
 def _monotone_tests(spec: ScoreSpec) -> Iterator[str]:
@@ -192,7 +194,7 @@ def _monotone_tests(spec: ScoreSpec) -> Iterator[str]:
         if names:
             tests = [f"feature NOT IN ({', '.join(names)})"]
             tests.append(f"in_{amount} * out_rows {sign} out_{amount} * in_rows")
-            tests += [f"({spec.splits_off_gaps})"] if spec.has_numeric_gaps else []
+            tests += [f"({spec.splits_off_missing})"] if spec.has_missing_numbers else []
             yield f"({' OR '.join(tests)})"
 
 
@@ -231,23 +233,27 @@ def _best_cuts(spec: ScoreSpec) -> list[Cte]:
 
 
 def _adjusted_gains(spec: ScoreSpec) -> list[Cte]:
-    charged, ctes = charged_gain(spec), []
+    penalized, ctes = penalized_gain(spec), []
     if spec.params.gain_ratio and spec.has_cuts:
         n_cuts = spec.functions.log2.format(f"{spec.functions.greatest}(n_values - 1, 1)")
-        charged += f" - {spec.by_kind(f'{n_cuts} / all_rows', '0')}"
-    adjusted = f"CASE WHEN {'chosen AND ' * spec.has_cuts}{charged} > {spec.tie}\nTHEN {charged} END"
+        penalized += f" - {spec.by_feature_type(f'{n_cuts} / all_rows', '0')}"
+    adjusted = f"CASE WHEN {'chosen AND ' * spec.has_cuts}{penalized} > {spec.tie}\nTHEN {penalized} END"
     if spec.params.gain_ratio:
         # Without cuts every value of a feature has its gain, so each counts as a part of one.
         part = "1" if spec.has_cuts else "1e0 / n_values"
-        total = f"sum({part} * charged) OVER {OF_NODE}"
-        average = f"{total}\n/ sum(CASE WHEN charged IS NOT NULL THEN {part} END) OVER {OF_NODE}"
+        total = f"sum({part} * penalized_gain) OVER {OF_NODE}"
+        average = f"{total}\n/ sum(CASE WHEN penalized_gain IS NOT NULL THEN {part} END) OVER {OF_NODE}"
         ctes = [
             Cte(
-                "charges", "A number's gain is charged for its cuts", Select(["*", f"{adjusted} AS charged"])
+                "penalties",
+                "A number's gain is penalized for its cuts",
+                Select(["*", f"{adjusted} AS penalized_gain"]),
             ),
             Cte("averages", "The features' average gain", Select(["*", f"{average} AS average_gain"])),
         ]
-        adjusted = f"CASE WHEN charged >= average_gain - {spec.tie} THEN charged / split_info END"
+        adjusted = (
+            f"CASE WHEN penalized_gain >= average_gain - {spec.tie} THEN penalized_gain / split_info END"
+        )
     select = ["*", f"{adjusted} AS adjusted_gain", f"max({adjusted}) OVER {OF_NODE} AS best_gain"]
-    what = "The gain ratio, from the average gain up" if ctes else "What each feature competes with"
+    what = "The gain ratio, from the average gain up" if ctes else "The score that ranks the features"
     return [*ctes, Cte("scores", what, Select(select))]

@@ -16,7 +16,7 @@ OF_FEATURE = "(PARTITION BY node, feature)"
 
 @dataclass(frozen=True)
 class ScoreSpec:
-    """The counts have `node`, `feature`, its `priority` in a tie, the `values`, and `n`.
+    """The counts have `node`, `feature`, its `feature_order` in a tie, the `values`, and `n`.
 
     They also have `label`; or for regression `lowest`, `highest`, and `total` and `squares` about the mean.
     """
@@ -26,7 +26,7 @@ class ScoreSpec:
     features: Sequence[Feature]  # As the split rule sees them.
     feature_literals: Sequence[str]
     class_literals: Sequence[str]
-    class_names: Sequence[str]  # The endings of the count columns: n_yes, all_yes.
+    class_names: Sequence[str]  # The suffixes of the count columns: n_yes, all_yes.
     class_weights: Sequence[float]
     # The columns that hold a feature's value, each with the expression that sorts it.
     values: Mapping[str, str]
@@ -43,7 +43,7 @@ class ScoreSpec:
 
     @property
     def sums(self) -> list[str]:
-        """The endings of the columns that add up: the rows, then the classes or the target's moments."""
+        """The suffixes of the columns that add up: the rows, then the classes or the target's moments."""
         sums = ["rows", *(self.class_names if self.params.n_classes else ("total", "squares"))]
         return [*sums, "unweighted"] if self.counts_unweighted else sums
 
@@ -75,12 +75,12 @@ class ScoreSpec:
         return self.has_sets and self.params.n_classes > 2
 
     @property
-    def has_numeric_gaps(self) -> bool:
+    def has_missing_numbers(self) -> bool:
         return any(feature.has_missing and not feature.categorical for feature in self.features)
 
     @property
     def has_orderings(self) -> bool:
-        return self.has_numeric_gaps or self.tries_all_sets
+        return self.has_missing_numbers or self.tries_all_sets
 
     @property
     def has_many_valued(self) -> bool:
@@ -108,7 +108,7 @@ class ScoreSpec:
         )
 
     @property
-    def splits_off_gaps(self) -> str:
+    def splits_off_missing(self) -> str:
         """Whether a number's cut sets its missing cells against all the rest."""
         return "step = n_values - 1 AND has_missing = 1 AND ordering = 0"
 
@@ -119,10 +119,10 @@ class ScoreSpec:
             return "TRUE" if chosen else "FALSE"
         return f"feature IN ({', '.join(chosen)})"
 
-    def by_kind(self, numeric: str, categorical: str) -> str:
+    def by_feature_type(self, numeric: str, categorical: str) -> str:
         test = self.among(lambda feature: not feature.categorical)
         both = f"CASE WHEN is_number THEN {numeric}\nELSE {categorical} END"
         return {"TRUE": numeric, "FALSE": categorical}.get(test, both)
 
-    def by_shape(self, cut: str, branch_per_value: str) -> str:
-        return self.by_kind(cut, branch_per_value) if self.params.multiway else cut
+    def by_split_type(self, cut: str, branch_per_value: str) -> str:
+        return self.by_feature_type(cut, branch_per_value) if self.params.multiway else cut

@@ -39,9 +39,9 @@ def choose_alphas(
     n_trees, centre = len(grown) // (1 + n_folds), backend.table.mapper.target_mean
     cv_trees = grown[n_trees:] or grown
     if options.validation is not None:
-        stopped, chosen_on = _stopped_in_validation(backend.table, options, cv_trees), "the validation table"
+        held_out_sums, chosen_on = _validation_sums(backend.table, options, cv_trees), "the validation table"
     else:
-        stopped = backend.sums_by_node(cv_trees, config.samples[-len(cv_trees) :])
+        held_out_sums = backend.sums_by_node(cv_trees, config.samples[-len(cv_trees) :])
         chosen_on = {0: "the out-of-bag rows", 1: f"a {_PRUNING_HOLDOUT:.0%} holdout"}.get(
             n_folds, f"{n_folds} folds"
         )
@@ -49,15 +49,17 @@ def choose_alphas(
     for index, tree in enumerate(grown[:n_trees]):
         alphas = pruning.alphas_for(tree, config.class_weights)
         losses = sum(
-            pruning.held_out_losses(cv_trees[cv_tree], config.class_weights, alphas, stopped[cv_tree], centre)
+            pruning.held_out_losses(
+                cv_trees[cv_tree], config.class_weights, alphas, held_out_sums[cv_tree], centre
+            )
             for cv_tree in range(index * each, (index + 1) * each)
         )
         best = _best_alpha(np.asarray(losses), n_folds)
         if n_folds == 1:
             tree = pruning.prune_at(tree, config.class_weights, alphas[best])
-            # One holdout is noisier than five folds: each leaf moves its loss by about a row's, by luck.
-            luck = 2 * _row_loss(tree) * math.sqrt(tree.n_leaves)
-            as_good = best + np.flatnonzero(np.asarray(losses)[best:] <= np.min(losses) + luck)
+            # One holdout is noisier than five folds: each leaf moves its loss by about a row's, by chance.
+            noise = 2 * _row_loss(tree) * math.sqrt(tree.n_leaves)
+            as_good = best + np.flatnonzero(np.asarray(losses)[best:] <= np.min(losses) + noise)
             best = as_good[len(as_good) // 2]
         chosen.append(float(alphas[best]))
     return chosen, f"cost-complexity, chosen on {chosen_on}"
@@ -75,16 +77,14 @@ def _best_alpha(losses: np.ndarray, n_folds: int) -> int:
     return int(tied[-1] if n_folds == 0 else tied[0] if tied[0] == 0 else tied[len(tied) // 2])
 
 
-def _stopped_in_validation(
-    table: TrainingTable, options: Options, trees: Sequence[Nodes]
-) -> list[np.ndarray]:
+def _validation_sums(table: TrainingTable, options: Options, trees: Sequence[Nodes]) -> list[np.ndarray]:
     mapper = table.mapper
     router = Router.for_new_rows(mapper.features, join_nodes(trees)[0])
     described = (mapper.features, mapper.label, trees, router, table.file_defaults)
     with open_labelled(
         options.validation, *described, options, spark_in_place=options.strategy == "sql"
     ) as rows:
-        stopped = rows.sums_by_node(mapper.target_mean)
-    if not stopped or not stopped[0][:, :-1].any():
+        held_out_sums = rows.sums_by_node(mapper.target_mean)
+    if not held_out_sums or not held_out_sums[0][:, :-1].any():
         raise Id3SqlError(f"The validation table has no rows with a known value of {mapper.label.name!r}.")
-    return stopped
+    return held_out_sums

@@ -1,4 +1,4 @@
-"""Scoring a tree on rows that it did not see. Trees grown the same way without them stand in for it."""
+"""Cross-validation and holdout scores: each from a tree grown the same way without the scored rows."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _AUTO_FOLDS_BELOW_ROWS = 2000
 _DEFAULT_FOLDS = 5
 
 
-def plan_tests(backend: Backend, options: Options) -> list[list[Sample]]:
+def plan_cv_splits(backend: Backend, options: Options) -> list[list[Sample]]:
     """For each fold, or for the holdout, the samples whose trees score its rows."""
     bounds = _fold_bounds(backend.table, options)
     folds = backend.folds(bounds, salt_for("testing", options.random_state)) if bounds else []
@@ -35,11 +35,11 @@ def plan_tests(backend: Backend, options: Options) -> list[list[Sample]]:
     ]
 
 
-def held_out_scores(backend: Backend, tests: list[list[Sample]], trees: Sequence[Nodes]) -> Scores:
-    """`trees` has one for each of the tests' samples, in turn."""
-    by_sample = iter(backend.test_metrics(trees, [sample for test in tests for sample in test]))
+def held_out_scores(backend: Backend, cv_splits: list[list[Sample]], trees: Sequence[Nodes]) -> Scores:
+    """`trees` has one for each of the splits' samples, in turn."""
+    by_sample = iter(backend.test_metrics(trees, [sample for cv_split in cv_splits for sample in cv_split]))
     return merged_scores(
-        [list(itertools.islice(by_sample, len(test))) for test in tests], backend.table.classes
+        [list(itertools.islice(by_sample, len(cv_split))) for cv_split in cv_splits], backend.table.classes
     )
 
 

@@ -87,11 +87,11 @@ def _best_split(
             gains = 2 * (rows - cost(left) - cost(np.maximum(total - left, 0))) / (dispersion * design_effect)
             is_set = feature.categorical and not feature.ordered
             if index in proven and not is_set:  # Noise that grows along a column usually goes on growing.
-                charge = _PROVEN_MARGIN
+                penalty = _PROVEN_MARGIN
             else:
                 n_tries = math.log(len(histograms) * len(left)) + (len(left) - 1) * math.log(2) * is_set
-                charge = 2 * n_tries + _MARGIN
-            gains = np.round(np.where(is_large, gains - charge, 0), 6)
+                penalty = 2 * n_tries + _MARGIN
+            gains = np.round(np.where(is_large, gains - penalty, 0), 6)
             cut = int(gains.argmax())
             if gains[cut] > (best.gain if best else 0):
                 codes = (order[: cut + 1], order[cut + 1 :])

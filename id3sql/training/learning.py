@@ -42,7 +42,7 @@ class Learned:
     leaves_grown: int  # These three are from before the pruning.
     splits_by_sql: int
     splits_by_kernel: int
-    # Of a regression's first tree: those of its pruning folds, finished as it was, with their samples.
+    # A regression's cross-validation trees, pruned at the same alpha. Intervals are calibrated on them.
     fold_trees: Sequence[tuple[Nodes, Sample]] = ()
 
 
@@ -59,7 +59,8 @@ def learn(
     if method == "cost-complexity":
         backend.context.progress.show("pruning")
         alphas, described = choose_alphas(backend, options, config, grown, len(folds))
-        alphas += alphas[:1] * len(folds) * options.regression
+        if options.regression:  # Also prune the first tree's fold trees, for `Learned.fold_trees`.
+            alphas += [alphas[0]] * len(folds)
         trees = [pruning.prune_at(tree, weights, alpha) for tree, alpha in zip(grown, alphas, strict=False)]
     else:
         trees, described = [_pruned(tree, config, method) for tree in grown], _PRUNING_WORDS[method]
@@ -74,8 +75,8 @@ def learn(
     if options.monotone:
         trees = [with_monotone_values(tree, table.mapper.features, config.params.monotone) for tree in trees]
     first, *others = (
-        Learned(tree, described, whole.n_leaves, by_sql, len(whole) - whole.n_leaves - by_sql)
-        for tree, whole, by_sql in zip(trees[: len(samples)], grown, splits_by_sql, strict=False)
+        Learned(tree, described, unpruned.n_leaves, by_sql, len(unpruned) - unpruned.n_leaves - by_sql)
+        for tree, unpruned, by_sql in zip(trees[: len(samples)], grown, splits_by_sql, strict=False)
     )
     return [replace(first, fold_trees=list(zip(trees[len(samples) :], cv_samples, strict=False))), *others]
 
@@ -90,7 +91,7 @@ def pruning_method(table: TrainingTable, options: Options, forest: bool = False)
         return "none"
     if options.regression:
         return "cost-complexity" if options.max_depth is None and options.max_leaves is None else "none"
-    if table.n_observations < TEXTBOOK_BELOW_ROWS:  # So few can hardly pay for any split.
+    if table.n_observations < TEXTBOOK_BELOW_ROWS:  # On so few rows, MDL would prune nearly every split.
         return "error-and-rates" if options.algorithm == "c45" else "none"
     if table.grouped:  # Counts cannot show how alike a group's rows are, and folds can.
         return "cost-complexity"
@@ -124,13 +125,15 @@ def _pruned(tree: Nodes, config: GrowerConfig, method: str) -> Nodes:
     if method == "none":
         return tree
     if method == "mdl":
-        return tree.subtree(splits=pruning.splits_that_pay(tree, config.features, config.params))
-    paying = (
+        return tree.subtree(splits=pruning.splits_passing_mdl(tree, config.features, config.params))
+    clear_splits = (
         None
         if method == "error"
-        else pruning.splits_that_pay(tree, config.features, config.params, _CLEAR_MARGIN)
+        else pruning.splits_passing_mdl(tree, config.features, config.params, _CLEAR_MARGIN)
     )
-    return pruning.prune_by_errors(tree, config.class_weights / config.params.design_effect, also_keep=paying)
+    return pruning.prune_by_errors(
+        tree, config.class_weights / config.params.design_effect, also_keep=clear_splits
+    )
 
 
 def _with_forest_limits(params: SplitParams, table: TrainingTable, options: Options) -> SplitParams:
@@ -141,5 +144,5 @@ def _with_forest_limits(params: SplitParams, table: TrainingTable, options: Opti
     is_shallow = not params.multiway and params.max_depth <= math.log2(most)
     if not is_shallow and table.mapper.total_weight > most:
         params = params._replace(leaf_budget=max(most, min(options.max_leaves or 0, params.leaf_budget)))
-    min_unweighted = math.ceil(_MIN_ROWS_IN_A_MEAN * table.repeats.rows_a_label)
+    min_unweighted = math.ceil(_MIN_ROWS_IN_A_MEAN * table.repeats.rows_per_label)
     return params._replace(min_unweighted=min_unweighted) if options.regression else params

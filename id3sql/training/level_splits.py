@@ -25,7 +25,9 @@ def add_children(level: Level, result: LevelResult) -> tuple[TreeBuilder, np.nda
     order = np.lexsort((result["value"], result["node"]))
     result = {name: column[order] for name, column in result.items()}
     names = ["rows", *(range(params.n_classes) if params.n_classes else ("total", "squares"))]
-    own, whole = (np.column_stack([result[f"{side}_{name}"] for name in names]) for side in ("n", "all"))
+    own, node_totals = (
+        np.column_stack([result[f"{side}_{name}"] for name in names]) for side in ("n", "all")
+    )
     builder = new_builder(roots, params, len(order))
     is_open = np.zeros(len(builder.records), bool)
     bounds = np.flatnonzero(np.diff(result["node"], prepend=-1, append=-1))
@@ -34,8 +36,8 @@ def add_children(level: Level, result: LevelResult) -> tuple[TreeBuilder, np.nda
         extremes = (
             () if params.n_classes else (centres[node], values["all_lowest"][:1], values["all_highest"][:1])
         )
-        pure = _write_stats(builder.stats[node : node + 1], whole[start : start + 1], *extremes)[0]
-        if not _may_split(params, roots[node], whole[start, 0], pure):
+        pure = _write_stats(builder.stats[node : node + 1], node_totals[start : start + 1], *extremes)[0]
+        if not _may_split(params, roots[node], node_totals[start, 0], pure):
             continue
         branches = _branches(level, values) if values["splits"][0] else None
         if branches is None:  # In a forest, the node draws more features.

@@ -37,12 +37,12 @@ def prune_by_errors(tree: Nodes, class_weights: np.ndarray, also_keep: np.ndarra
     return tree.subtree(splits=splits if also_keep is None else splits | also_keep)
 
 
-def splits_that_pay(
+def splits_passing_mdl(
     tree: Nodes, features: Sequence[Feature], params: SplitParams, margin: float = 0.0
 ) -> np.ndarray:
     """The splits of the subtree that describes itself and the labels most briefly (MDL).
 
-    A split is charged `margin` more nats, unless it pays by its signal share, which has a margin already.
+    A split must save `margin` more nats, unless it is judged by its signal share, which has a margin already.
     """
     counts, parents, splits = tree.stats / params.design_effect, tree.parents(), tree.feature != LEAF
     expected = probabilities(tree, features, params.design_effect)
@@ -85,11 +85,11 @@ def prune_at(tree: Nodes, class_weights: np.ndarray, alpha: float) -> Nodes:
 
 
 def held_out_losses(
-    tree: Nodes, class_weights: np.ndarray, alphas: np.ndarray, stopped: np.ndarray, centre: float
+    tree: Nodes, class_weights: np.ndarray, alphas: np.ndarray, held_out_sums: np.ndarray, centre: float
 ) -> np.ndarray:
     """The squared error of the tree's probabilities or means at each alpha, less a constant.
 
-    `stopped` sums the held-out rows by node, as `sum_by_node` does about `centre`.
+    `held_out_sums` sums the held-out rows by node, as `sum_by_node` does about `centre`.
     """
     if tree.regression:
         means = tree.values[:, 0] - centre
@@ -99,8 +99,10 @@ def held_out_losses(
         class_weighted += _PRIOR_ROWS * class_weighted[0] / class_weighted[0].sum()
         rates = class_weighted / class_weighted.sum(axis=1, keepdims=True)
         per_row = ((rates**2).sum(axis=1, keepdims=True) - 2 * rates) * class_weights
-    stopped = stopped[:, :-1]
-    as_leaf, at_split = ((rows * per_row).sum(axis=1) for rows in (tree.sum_upwards(stopped), stopped))
+    held_out_sums = held_out_sums[:, :-1]
+    as_leaf, at_split = (
+        (rows * per_row).sum(axis=1) for rows in (tree.sum_upwards(held_out_sums), held_out_sums)
+    )
     losses = np.tile(as_leaf[tree.levels()[-1], None], len(alphas))
     for level, nodes, kept in _cost_complexity(tree, class_weights, alphas):
         as_split = tree.sum_children(level, losses)[1] + at_split[nodes, None]

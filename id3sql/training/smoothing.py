@@ -1,4 +1,4 @@
-"""From a tree's counts to the probabilities that it predicts. A few rows are not taken at their word."""
+"""From a tree's counts to the probabilities that it predicts, each shrunk toward its parent's."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def probabilities(tree: Nodes, features: Sequence[Feature], design_effect: float
     """Each node's counts, plus a few rows at its parent's probabilities."""
     values, parents = np.empty_like(tree.stats), tree.parents()
     values[0] = _root_probabilities(tree)
-    min_prior_rows = _PRIOR_ROWS * design_effect + _rows_owed_to_chance(tree, features)
+    min_prior_rows = _PRIOR_ROWS * design_effect + _shrinkage_pseudo_counts(tree, features)
     for level in tree.levels()[1:]:
         counts, rows, prior = tree.stats[level], tree.rows[level, None], prior_under(values, parents[level])
         # That a rare class is scarce here says little until one row of it could have been expected.
@@ -66,19 +66,19 @@ def _keeping_the_class(rates: np.ndarray, values: np.ndarray, class_weights: np.
     top = np.where(is_top, by_values, -1).argmax(axis=1)[:, None]  # A tie goes by the smoothed values.
     lead = np.take_along_axis(by_rates, top, axis=1) - by_rates
     lost = lead - (np.take_along_axis(by_values, top, axis=1) - by_values)
-    draws_level_at = np.divide(lead, lost, out=np.full_like(lead, np.inf), where=(lost > 0) & ~is_top)
-    kept = np.minimum(0.9 * draws_level_at.min(axis=1, keepdims=True), 1)
+    tie_point = np.divide(lead, lost, out=np.full_like(lead, np.inf), where=(lost > 0) & ~is_top)
+    kept = np.minimum(0.9 * tie_point.min(axis=1, keepdims=True), 1)
     return np.where(kept < 1, rates + kept * (values - rates), values)
 
 
-def _rows_owed_to_chance(tree: Nodes, features: Sequence[Feature]) -> np.ndarray:
+def _shrinkage_pseudo_counts(tree: Nodes, features: Sequence[Feature]) -> np.ndarray:
     """Under a split on many values, only a share of a branch's difference from its parent is real.
 
     These are the further prior rows that shrink a value of average size to that share, as James and Stein do.
     """
     parents = tree.parents()[1:]
-    charge = np.array([cardinality_penalty(feature) for feature in features])[tree.feature[parents]]
-    real = np.maximum(1 - charge * (1 - tree.split_stats[parents, SIGNAL_SHARE]), 1e-9)
+    penalty = np.array([cardinality_penalty(feature) for feature in features])[tree.feature[parents]]
+    real = np.maximum(1 - penalty * (1 - tree.split_stats[parents, SIGNAL_SHARE]), 1e-9)
     n_values = np.maximum(np.bincount(parents, tree.code_count[1:], len(tree))[parents], 1)
     rows = np.maximum(tree.code_count[1:], 1) * tree.rows[parents] / n_values * (1 - real) / real
     return np.concatenate([[0], rows])

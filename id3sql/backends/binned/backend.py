@@ -112,8 +112,10 @@ class BinnedBackend(Backend):
 
     def sums_by_node(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[np.ndarray]:
         mapper, (joined, roots) = self.table.mapper, join_nodes(trees)
-        router, pickers = Router(mapper.features, joined), [sample.held_out for sample in samples]
-        count = functools.partial(sum_by_node, router, roots, mapper.n_classes, mapper.target_mean, pickers)
+        router, row_filters = Router(mapper.features, joined), [sample.held_out for sample in samples]
+        count = functools.partial(
+            sum_by_node, router, roots, mapper.n_classes, mapper.target_mean, row_filters
+        )
         return np.split(self.engine.reduce(self.rows.blocks.map(count), np.add), roots[1:])
 
     def test_metrics(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[MetricAccumulator]:

@@ -15,7 +15,7 @@ from id3sql.kernel import builder as record
 from id3sql.kernel.level_histogram import FIELDS, NodeRows, add_rows, new_histograms
 from id3sql.kernel.subspace import draw_candidates
 
-_KEYS = ("node", "feature", "priority", "value", "label")
+_KEYS = ("node", "feature", "feature_order", "value", "label")
 _COMPILE_FROM_CELLS = 400_000
 
 
@@ -37,16 +37,16 @@ class LevelCounter:
     def __call__(self, blocks: Iterable[Rows]) -> Iterator[pa.RecordBatch]:
         parts = (self._open_rows(block, tree) for block in blocks for tree in self.router.trees)
         if not self.is_dense:
-            yield from (batch for rows in parts for batch in self._uncounted(rows))
+            yield from (batch for rows in parts for batch in self._unaggregated(rows))
             return
         histograms = new_histograms(len(self.candidates), self.first_bin[-1], self.n_classes)
         for rows in parts:
             add_rows(histograms, rows, self.candidates, self.first_bin, self.centres)
         nodes, bins, labels = np.nonzero(histograms[..., 1])
         features = np.searchsorted(self.first_bin, bins, side="right") - 1
-        priorities = np.zeros((len(self.candidates), len(self.first_bin)), np.int32)
-        np.put_along_axis(priorities, self.candidates, np.arange(self.candidates.shape[1])[None], axis=1)
-        keys = (nodes, features, priorities[nodes, features], bins - self.first_bin[features], labels)
+        feature_orders = np.zeros((len(self.candidates), len(self.first_bin)), np.int32)
+        np.put_along_axis(feature_orders, self.candidates, np.arange(self.candidates.shape[1])[None], axis=1)
+        keys = (nodes, features, feature_orders[nodes, features], bins - self.first_bin[features], labels)
         yield self._batch(keys, histograms[nodes, bins, labels].T)
 
     def _open_rows(self, block: Rows, tree: int) -> NodeRows:
@@ -56,7 +56,7 @@ class LevelCounter:
         classes, targets = (target, np.empty(0)) if self.n_classes else (np.empty(0, np.int16), target)
         return NodeRows(codes, nodes, classes, targets, np.empty(0) if weights is None else weights)
 
-    def _uncounted(self, rows: NodeRows) -> Iterator[pa.RecordBatch]:
+    def _unaggregated(self, rows: NodeRows) -> Iterator[pa.RecordBatch]:
         """A row for each cell."""
         weights = rows.weights if len(rows.weights) else np.ones(len(rows.nodes))
         sums = [weights, np.ones(len(weights))]
@@ -67,9 +67,9 @@ class LevelCounter:
         most = max(_COMPILE_FROM_CELLS // self.candidates.shape[1], 1)
         for start in range(0, len(weights), most):
             candidates = self.candidates[rows.nodes[start : start + most]]
-            own, priorities = np.nonzero(candidates >= 0)
-            features, own = candidates[own, priorities], start + own
-            keys = (rows.nodes[own], features, priorities, rows.codes[own, features], labels[own])
+            own, feature_orders = np.nonzero(candidates >= 0)
+            features, own = candidates[own, feature_orders], start + own
+            keys = (rows.nodes[own], features, feature_orders, rows.codes[own, features], labels[own])
             yield self._batch(keys, [each[own] for each in sums])
 
     def _batch(self, keys: Iterable[np.ndarray], sums: Iterable[np.ndarray]) -> pa.RecordBatch:

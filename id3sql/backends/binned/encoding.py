@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from id3sql.backends.binned import cells
+from id3sql.backends.binned import patterns
 from id3sql.backends.binned.engine import Blocks, Engine
 from id3sql.backends.binned.profiling import Profiler, profile_blocks
 from id3sql.backends.binned.row_keys import count_copies, number_copies
 from id3sql.backends.protocol import FitContext
 from id3sql.core.data.bin_mapper import BinMapper
-from id3sql.core.data.repeats import CellSample
+from id3sql.core.data.repeats import PatternSample
 from id3sql.core.data.sampling import copies_per_draw
 from id3sql.core.data.schema import Schema, labelled_blocks
 from id3sql.core.data.training_table import TrainingTable, plan_table
@@ -44,7 +44,7 @@ def encode_table(
     options = context.options
     context.progress.show("reading the table")
     labelled = scanned.map(functools.partial(labelled_blocks, schema))
-    read, profilers = engine.keep_apart(
+    read, profilers = engine.persist_by_type(
         labelled.map(functools.partial(profile_blocks, schema, options.max_bins)), Profiler
     )
     profiler = engine.reduce(profilers, Profiler.merge) or Profiler(schema, options.max_bins)
@@ -57,33 +57,33 @@ def encode_table(
             return read.map(mapper.encode)  # Categories are as small as their codes, and quick to encode.
         if mapper not in kept:
             engine.release(*kept.values())
-            kept[mapper] = engine.keep(read.map(mapper.encode))
+            kept[mapper] = engine.persist(read.map(mapper.encode))
         return kept[mapper]
 
-    def sample_cells(mapper: BinMapper, by_group: bool) -> CellSample | None:
+    def sample_patterns(mapper: BinMapper, by_group: bool) -> PatternSample | None:
         if not by_group and profiler.rows_differ_in(mapper.indices):
             return None
-        sample, group_keys[mapper] = cells.sample_cells(engine, encoded(mapper), by_group)
+        sample, group_keys[mapper] = patterns.sample_patterns(engine, encoded(mapper), by_group)
         return sample
 
-    table = plan_table(source, schema, profiler.profile(), options, sample_cells)
+    table = plan_table(source, schema, profiler.profile(), options, sample_patterns)
     mapper, task_memory = table.mapper, min(options.task_memory, engine.max_task_memory)
-    n_rows, is_keyed = mapper.n_rows, needs_keys(table)
-    if is_keyed:
+    n_rows, draws_rows = mapper.n_rows, needs_keys(table)
+    if draws_rows:
         per_draw = copies_per_draw(mapper, table.repeats)
         needed = math.ceil(n_rows * (3 * mapper.code_bytes + 100) / task_memory)
         n_parts = min(max(needed, min(engine.slots, n_rows // 10_000), 1), n_rows // 100 + 1)
         rows = kept.get(mapper) or read.map(mapper.encode)
-        parts = engine.regroup(rows.map(functools.partial(count_copies, mapper, n_parts)), n_parts)
-        blocks = engine.keep(
-            parts.map(functools.partial(number_copies, per_draw, table.repeats.together_up_to))
+        parts = engine.repartition(rows.map(functools.partial(count_copies, mapper, n_parts)), n_parts)
+        blocks = engine.persist(
+            parts.map(functools.partial(number_copies, per_draw, table.repeats.max_cluster_size))
         )
         engine.release(parts, *kept.values())
         n_rows = math.ceil(mapper.total_weight / per_draw) + (n_rows if per_draw > 1 else 0)
     else:
         blocks = encoded(mapper)
     engine.release(read)
-    is_weighted = is_keyed or "weight" in schema.roles or "frequency" in schema.roles
+    is_weighted = draws_rows or "weight" in schema.roles or "frequency" in schema.roles
     row_bytes = mapper.code_bytes + (2 if mapper.n_classes else 8) + 8 * is_weighted
     keys = group_keys[mapper] if table.n_groups else None
     return table, EncodedRows(engine, blocks, n_rows, row_bytes, task_memory, keys)

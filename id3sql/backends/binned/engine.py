@@ -1,4 +1,4 @@
-"""Where the binned backend runs: an engine maps, keeps, regroups and collects blocks, and runs SQL."""
+"""Where the binned backend runs: an engine maps, persists, repartitions and collects blocks, and runs SQL."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def run_steps(steps: Sequence[Step], items: Iterable[Any]) -> Iterable[Any]:
 
 
 class Engine(ABC):
-    """Lives for one call, as a context manager, and releases all that it kept however the call ends."""
+    """Lives for one call, as a context manager, and releases all that it persisted however the call ends."""
 
     max_task_memory = 2**63
     caches_cheaply = True
@@ -57,14 +57,14 @@ class Engine(ABC):
         """How many tasks run at once."""
 
     @abstractmethod
-    def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
-        """For reading more than once: the items that are not of a kind, and those that are."""
+    def persist_by_type(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
+        """Cache the items in one pass. Returns those that are not of type `kind`, and those that are."""
 
-    def keep(self, blocks: Blocks) -> Blocks:
-        return self.keep_apart(blocks, type(None))[0]
+    def persist(self, blocks: Blocks) -> Blocks:
+        return self.persist_by_type(blocks, type(None))[0]
 
     @abstractmethod
-    def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
+    def repartition(self, blocks: Blocks, n_groups: int) -> Blocks:
         """From (group, item) pairs, a partition of those pairs for each group."""
 
     @abstractmethod
@@ -88,4 +88,4 @@ class Engine(ABC):
         return blocks
 
     def release(self, *blocks: Blocks) -> None:  # noqa: B027
-        """Say that kept blocks will not be read again."""
+        """Say that persisted blocks will not be read again."""

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from id3sql.backends.binned.encoding import EncodedRows
-from id3sql.core.data.bin_mapper import Rows
+from id3sql.core.data.bin_mapper import Rows, join_rows
+from id3sql.core.data.hashing import hash_codes
 from id3sql.core.data.sampling import Sample, fold_draws, salt_for
 from id3sql.kernel.predictor import Predictor
 
@@ -18,14 +19,29 @@ _SALT = salt_for("sampling")
 
 def draw_rows(rows: EncodedRows, grouped: bool, count: int = 0, tested_by: Sequence[Sample] = ()) -> Rows:
     """By default a tenth of the rows, within bounds. With `tested_by`, of those that test one of these."""
-    from id3sql.backends.binned.boosting.placing import sample_rows  # That module needs the backend.
-
     count = count or min(max(rows.n_rows // 10, _MIN_ROWS), _MAX_ROWS)
     # Most of a large table can be passed over by its keys, which is far quicker than hashing its rows.
     share = 1.0 if grouped else 2 * count / rows.n_rows
     merge = functools.partial(sample_rows, count)
     blocks = rows.blocks.map(functools.partial(_candidates, share, tested_by))
     return rows.engine.reduce(blocks.map(functools.partial(map, merge)), merge)
+
+
+def sample_rows(count: int, *blocks: Rows) -> Rows:
+    """The `count` distinct rows of least hash, each with the weight of all its copies.
+
+    They are in the order of their hashes, so that no row order or partitioning changes a sum over them.
+    """
+    rows = join_rows(list(blocks))
+    hashes = hash_codes(rows.codes, rows.target.astype(np.float64), *([] if rows.key is None else [rows.key]))
+    ordered = np.sort(hashes)
+    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])[:count]
+    kept = np.flatnonzero(hashes <= distinct.max(initial=0))
+    rows, index = rows.take(kept), np.searchsorted(distinct, hashes[kept])
+    examples = np.empty(len(distinct), np.int64)
+    examples[index] = np.arange(len(kept))
+    weight, copies = (np.bincount(index, each, len(distinct)) * 1.0 for each in (rows.weight, rows.copies))
+    return rows.take(examples)._replace(weight=weight, copies=copies)
 
 
 def held_out_scores(predictor: Predictor, samples: Sequence[Sample], rows: Rows) -> tuple[Rows, np.ndarray]:

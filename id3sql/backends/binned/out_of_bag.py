@@ -30,10 +30,10 @@ def out_of_bag_metrics(
     predictor: Predictor,
     samples: Sequence[Sample],
     sizes: Sequence[int],
-    whole: Sequence[int],
+    sizes_with_auc: Sequence[int],
 ) -> dict[int, MetricAccumulator]:
-    """By the number of trees. Only those of the `whole` sizes have an AUC."""
-    score = functools.partial(_score, predictor, samples, sizes, whole)
+    """By the number of trees. Only `sizes_with_auc` have an AUC."""
+    score = functools.partial(_score, predictor, samples, sizes, sizes_with_auc)
     return dict(
         zip(sizes, backend.engine.reduce(backend.rows.blocks.map(score), merge_accumulators), strict=True)
     )
@@ -65,11 +65,12 @@ def _score(
     predictor: Predictor,
     samples: Sequence[Sample],
     sizes: Sequence[int],
-    whole: Container[int],
+    sizes_with_auc: Container[int],
     blocks: Iterable[Rows],
 ) -> Iterator[list[MetricAccumulator]]:
     accumulators = {
-        size: MetricAccumulator(len(predictor.class_weights), with_auc=size in whole) for size in sizes
+        size: MetricAccumulator(len(predictor.class_weights), with_auc=size in sizes_with_auc)
+        for size in sizes
     }
     for block in _in_slices(predictor, blocks):
         _vote(predictor, [sample.test_rows(block) for sample in samples], block, accumulators)

@@ -23,7 +23,9 @@ def count_copies(mapper: BinMapper, n_groups: int, blocks: Iterable[Rows]) -> It
                 yield group, distinct.take(members)
 
 
-def number_copies(per_draw: int, together_up_to: float, groups: Iterable[tuple[int, Rows]]) -> Iterator[Rows]:
+def number_copies(
+    per_draw: int, max_cluster_size: float, groups: Iterable[tuple[int, Rows]]
+) -> Iterator[Rows]:
     """From one group of `count_copies`, a row for each draw of copies, with its key."""
     parts = [part for _, part in groups]
     if not parts:
@@ -31,7 +33,7 @@ def number_copies(per_draw: int, together_up_to: float, groups: Iterable[tuple[i
     rows, identities = _distinct(join_rows(parts))
     del parts
     assert rows.copies is not None
-    is_one_draw = rows.copies <= together_up_to
+    is_one_draw = rows.copies <= max_cluster_size
     sizes = np.where(is_one_draw, rows.copies, per_draw)
     ends = np.cumsum(np.ceil(rows.copies / sizes).astype(np.int64))
     firsts = np.concatenate([[0], ends[:-1]])
@@ -47,7 +49,7 @@ def number_copies(per_draw: int, together_up_to: float, groups: Iterable[tuple[i
         key = identities.take(source) + mix_bits(number)
         if block.key is not None:  # That of its group.
             key = block.key
-        elif together_up_to:
+        elif max_cluster_size:
             key = np.where(is_one_draw[source], hash_codes(block.codes), key)
         elif per_draw == 1:
             yield block._replace(key=key)

@@ -58,15 +58,15 @@ def sum_by_node(
     roots: Sequence[int] | np.ndarray,
     n_classes: int,
     centre: float,
-    pickers: Sequence[Callable[[Rows], np.ndarray]] | None,
+    row_filters: Sequence[Callable[[Rows], np.ndarray]] | None,
     blocks: Iterable[Rows],
 ) -> Iterator[np.ndarray]:
     """By the node where they stop: the rows of each class, then of no class; or the weight, and the sum and
-    the sum of squares about `centre`. `pickers` choose the rows for each tree."""
+    the sum of squares about `centre`. `row_filters` choose the rows for each tree."""
     sums = np.zeros((len(router.steps), n_classes + 1 if n_classes else 3))
     for block in blocks:
         for tree, root in enumerate(roots):
-            rows = block if pickers is None else block.take(pickers[tree](block))
+            rows = block if row_filters is None else block.take(row_filters[tree](block))
             stops = router.walk(rows.codes, root, n_trees=len(roots)).astype(np.int64) - root
             weight = np.ones(rows.size) if rows.weight is None else rows.weight
             if n_classes:

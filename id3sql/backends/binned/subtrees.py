@@ -1,4 +1,4 @@
-"""Local subtree training: open nodes are packed into tasks, and the kernel finishes them there."""
+"""Local subtree training: open nodes are assigned to tasks, and the kernel finishes them there."""
 
 from __future__ import annotations
 
@@ -29,12 +29,11 @@ Grown = tuple[np.ndarray, Nodes] | None
 def row_budget(rows: EncodedRows, config: GrowerConfig) -> int:
     """How many rows, with their working arrays and the nodes they may become, fit a task's memory."""
     params = config.params
-    row_bytes = (
-        rows.row_bytes * (1 + CACHE_SHARE) + 36
-    )  # With each row's node, and its index in several orders.
+    # The 36 bytes hold each row's node, and its index in several orders.
+    row_bytes = rows.row_bytes * (1 + CACHE_SHARE) + 36
     if params.multiway or params.max_depth > 16:
         row_bytes += (100 + 16 * min(params.n_classes or 3, MANY_CLASSES)) / max(params.min_rows, 2)
-    # With many classes SQL needs far more memory than the kernel, so it is no way to save any.
+    # With many classes SQL needs more memory than the kernel, so the kernel always gets a row budget.
     for_rows = rows.task_memory - histogram_bytes(config.features, params)
     return int(
         (max(for_rows, rows.task_memory / 2) if params.n_classes > MANY_CLASSES else for_rows) / row_bytes
@@ -52,19 +51,19 @@ def grow_in_tasks(rows: EncodedRows, open_level: Level) -> list[tuple[np.ndarray
             functools.partial(_grow_trees, level, n_tasks, rows.n_rows),
         )
     else:
-        tasks = _pack(level.open.records[:, record.N_UNWEIGHTED], capacity, engine.slots)
+        tasks = _assign_to_tasks(level.open.records[:, record.N_UNWEIGHTED], capacity, engine.slots)
         n_tasks = int(tasks.max()) + 1
         send, work = (
             functools.partial(_send_own, level, tasks),
             functools.partial(_grow_nodes, level, tasks),
         )
-    groups = engine.regroup(rows.blocks.map(send), n_tasks)
+    groups = engine.repartition(rows.blocks.map(send), n_tasks)
     grown = engine.collect(groups.map(work))
     engine.release(groups)
     return sorted((each for each in grown if each is not None), key=lambda each: each[0][0])
 
 
-def _pack(sizes: np.ndarray, capacity: int, slots: int) -> np.ndarray:
+def _assign_to_tasks(sizes: np.ndarray, capacity: int, slots: int) -> np.ndarray:
     """The task of each node: the largest nodes first, each to the task with the least so far."""
     rounds = -(-int(sizes.sum(dtype=np.int64)) // (capacity * slots))
     loads = [(0, task) for task in range(min(max(rounds, 1) * slots, len(sizes)))]
@@ -111,20 +110,20 @@ def _grow_nodes(level: LevelRouter, tasks: np.ndarray, received: Iterable[Any]) 
 
 def _joined(received: Iterable[Any], max_rows: Callable[[int], int]) -> list[tuple[int, list[Any]]]:
     """The task's number and its arrays, filled as the parts arrive, so that it never holds its rows twice."""
-    whole: list[Any] = []
+    joined: list[Any] = []
     filled = 0
     for task, part in received:
         size = max_rows(task)
-        whole = whole or [
+        joined = joined or [
             None if each is None else np.empty((size, *each.shape[1:]), each.dtype) for each in part
         ]
         if filled + len(part[0]) > size:
             raise source_changed()
-        for array, piece in zip(whole, part, strict=True):
+        for array, piece in zip(joined, part, strict=True):
             if array is not None:
                 array[filled : filled + len(piece)] = piece
         filled += len(part[0])
-    return [(task, [None if array is None else array[:filled] for array in whole])] if whole else []
+    return [(task, [None if array is None else array[:filled] for array in joined])] if joined else []
 
 
 def _grow(level: LevelRouter, table: Rows, kept: np.ndarray | None, nodes: np.ndarray) -> Iterator[Grown]:

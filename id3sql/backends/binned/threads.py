@@ -90,7 +90,7 @@ class ThreadEngine(Engine):
         """From Arrow batches, blocks that are each a list of cells, one for each column."""
         return Blocks(batches).map(lambda part: (batch_cells(batch, columns) for batch in part))
 
-    def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
+    def persist_by_type(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
         stores = _Store(self), _Store(self)
         self._run(blocks, lambda item: stores[isinstance(item, kind)].add(item))
         return Blocks(stores[0]), Blocks(stores[1])
@@ -100,7 +100,7 @@ class ThreadEngine(Engine):
             for store in each.stored if isinstance(each.stored, list) else [each.stored]:
                 store.clear()
 
-    def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
+    def repartition(self, blocks: Blocks, n_groups: int) -> Blocks:
         stores = [_Store(self) for _ in range(n_groups)]
         self._run(blocks, lambda pair: stores[pair[0]].add(pair))
         return Blocks(stores)
@@ -111,7 +111,7 @@ class ThreadEngine(Engine):
         return items
 
     def query(self, sql: str, batches: Blocks, schema: pa.Schema, n_tasks: int) -> pa.Table:
-        counts = self.keep(batches)
+        counts = self.persist(batches)
         self._database.register(self.table_name, counts.stored, schema)
         result = self._database.run(sql)
         self.release(counts)

@@ -1,4 +1,4 @@
-"""The in-place backend: each level is one SELECT over the user's own table, which no row leaves."""
+"""The in-place backend: each level is one SELECT over the user's own table, and only counts are fetched."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from id3sql.backends.held_out_errors import HeldOutErrors
-from id3sql.backends.in_place.cells import cell_values, sample_cells
 from id3sql.backends.in_place.code_counts import count_codes, counts_in_profile
 from id3sql.backends.in_place.held_out_errors import ErrorsInPlace
 from id3sql.backends.in_place.node_sums import NodeSums, numbered_routing
+from id3sql.backends.in_place.patterns import pattern_values, sample_patterns
 from id3sql.backends.in_place.profiling import LARGE_FROM_ROWS, profile_table
 from id3sql.backends.in_place.results import level_result
 from id3sql.backends.in_place.tables import SqlTable
@@ -23,7 +23,7 @@ from id3sql.backends.memory import check_statement
 from id3sql.backends.protocol import Backend, FitContext, LevelResult, result_column
 from id3sql.core.data.bin_mapper import BinMapper
 from id3sql.core.data.profile import Profile
-from id3sql.core.data.repeats import CellSample
+from id3sql.core.data.repeats import PatternSample
 from id3sql.core.data.sampling import Sample, copies_per_draw
 from id3sql.core.data.schema import Schema
 from id3sql.core.data.training_table import TrainingTable, plan_table
@@ -62,24 +62,26 @@ def open_in_place(
     context.progress.show("profiling the table")
     with table.unchanged(raw, log):
         profile = profile_table(table, raw, schema, options.max_bins, log)
-        group_has_gaps = "group" in raw.roles and any(
+        group_has_missing = "group" in raw.roles and any(
             table.aggregate(
                 raw, {"n": f"count(*) - count({raw.stored(raw.roles['group'])})"}, log, "count the groups"
             ).values()
         )
 
-        def cells(mapper: BinMapper, by_group: bool) -> CellSample | None:
-            spec = _spec_for(raw, mapper)
-            return sample_cells(
-                table, spec, mapper, cell_values(spec, mapper, by_group, group_has_gaps), by_group, log
+        def patterns(mapper: BinMapper, by_group: bool) -> PatternSample | None:
+            spec = _profiled_spec(raw, mapper)
+            return sample_patterns(
+                table, spec, mapper, pattern_values(spec, mapper, by_group, group_has_missing), by_group, log
             )
 
-        planned = plan_table(source, schema, profile, options, cells)
-        yield InPlaceBackend(planned, context, table, _spec_for(raw, planned.mapper), group_has_gaps, profile)
+        planned = plan_table(source, schema, profile, options, patterns)
+        yield InPlaceBackend(
+            planned, context, table, _profiled_spec(raw, planned.mapper), group_has_missing, profile
+        )
 
 
-def _spec_for(raw: TableSpec, mapper: BinMapper) -> TableSpec:
-    """To read plainly, text is compared by its bytes only if a collation could confuse categories."""
+def _profiled_spec(raw: TableSpec, mapper: BinMapper) -> TableSpec:
+    """Adds the profile's figures, and drops COLLATE from the SQL unless two categories look alike."""
     columns = dict(raw.columns)
     if not any(each.has_lookalikes for each in (*mapper.features, mapper.label)):
         for each in (*mapper.features, mapper.label):
@@ -94,12 +96,12 @@ class InPlaceBackend(Backend):
         context: FitContext,
         sql_table: SqlTable,
         spec: TableSpec,
-        group_has_gaps: bool,
+        group_has_missing: bool,
         profile: Profile,
     ) -> None:
         super().__init__(table, context)
         self._profile = profile
-        self.sql_table, self.spec, self._group_has_gaps = sql_table, spec, group_has_gaps
+        self.sql_table, self.spec, self._group_has_missing = sql_table, spec, group_has_missing
         self._tests = SampleTests(spec, table.mapper.period_ends)
 
     def score_level(self, level: Level, final: FinalSelect, purpose: str, **measures: bool) -> LevelResult:
@@ -118,10 +120,10 @@ class InPlaceBackend(Backend):
             level.parent_splits(numbers.tolist()),
             **measures,
         )
-        tested = {
+        split_features = {
             mapper.features[each].name for route in routes for each in route.tree.feature if each != LEAF
         }
-        rows = self.sql_table.run(scored.sql(final), self.context.log, purpose, tested)
+        rows = self.sql_table.run(scored.sql(final), self.context.log, purpose, split_features)
         if len(rows) == 0 and not all(route.rows for route in routes):  # Only a fold can be empty.
             raise source_changed()
         result = level_result(scored, rows)
@@ -129,8 +131,8 @@ class InPlaceBackend(Backend):
         return result | {"node": order[np.searchsorted(numbers, result["node"], sorter=order)]}
 
     def sums_by_node(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[np.ndarray]:
-        stops = self._node_sums(trees, samples, list(map(self._tests.held_out, samples)))
-        return stops.sums_by_node(self.table.mapper.target_mean)
+        node_sums = self._node_sums(trees, samples, list(map(self._tests.held_out, samples)))
+        return node_sums.sums_by_node(self.table.mapper.target_mean)
 
     def test_metrics(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> list[MetricAccumulator]:
         return self._node_sums(trees, samples, list(map(self._tests.tested, samples))).metrics(
@@ -159,7 +161,7 @@ class InPlaceBackend(Backend):
         return self._node_sums([leaf], [Sample()], [""]).sums_by_node(0.0)[0][0, :-1]
 
     def group_draws(self, salt: int) -> np.ndarray:
-        draws = Select([f"{draw_of('id3sql_key', salt)} AS draw"], "GROUP BY id3sql_cell, id3sql_key")
+        draws = Select([f"{draw_of('id3sql_key', salt)} AS draw"], "GROUP BY id3sql_pattern, id3sql_key")
         sql = statement(self.spec.sql, self._fold_keys.ctes(self.spec, 1), draws)
         return (
             result_column(self.sql_table.run(sql, self.context.supporting_log, "draw the groups"), "draw")
@@ -196,12 +198,14 @@ class InPlaceBackend(Backend):
     def _fold_keys(self) -> FoldKeys:
         spec, mapper, repeats = self.spec, self.table.mapper, self.table.repeats
         if self.table.grouped:
-            return FoldKeys(cell_values(spec, mapper, True, self._group_has_gaps))
+            return FoldKeys(pattern_values(spec, mapper, True, self._group_has_missing))
         # Copies are found by their bins, so they are kept together by those. Plain values are quicker.
         plain = [spec.stored(feature.name, feature.has_missing) for feature in mapper.features]
-        values = cell_values(spec, mapper, False, False) if repeats.together_up_to else plain
+        values = pattern_values(spec, mapper, False, False) if repeats.max_cluster_size else plain
         others = [spec.stored(name) for name in (spec.label, *spec.roles.values())]
         has_counts = "frequency" in spec.roles
         if repeats.are_distinct and not has_counts and mapper.n_rows > LARGE_FROM_ROWS:
             return FoldKeys([*values, *others])
-        return FoldKeys(values, others, copies_per_draw(mapper, repeats), repeats.together_up_to, has_counts)
+        return FoldKeys(
+            values, others, copies_per_draw(mapper, repeats), repeats.max_cluster_size, has_counts
+        )

@@ -38,16 +38,18 @@ def count_codes(
 ) -> list[np.ndarray]:
     """The rows' weight by code, an unseen category's included; then by any integer that `case` gives."""
     cells = [_cell(spec, feature) for feature in features]
-    melt = Melt(spec, [*cells, *([Cell("prediction", f"CAST({case} AS BIGINT)", "whole")] if case else [])])
+    melt = Melt(
+        spec, [*cells, *([Cell("prediction", f"CAST({case} AS BIGINT)", "integer_value")] if case else [])]
+    )
     weighted = Select([*melt.columns, f"{spec.weight() or 1} AS weight"], f"WHERE {where}" if where else "")
     ctes = [
         Cte("binned", "Each row's categories and bins", weighted, spec.functions.materializes),
         melt.cte([], [f"{spec.functions.as_double('sum(weight)')} AS n"]),
     ]
     rows = table.run(statement(spec.sql, ctes, Select(["*"])), log, "count the rows of each bin")
-    priorities, found = result_column(rows, "priority"), []
+    feature_orders, found = result_column(rows, "feature_order"), []
     for index, cell in enumerate(melt.cells):
-        own = rows.take(to_arrow(np.flatnonzero(priorities == index)))
+        own = rows.take(to_arrow(np.flatnonzero(feature_orders == index)))
         if index < len(features):
             codes, size = _codes(features[index], own[cell.column]), features[index].n_codes + 1
         else:

@@ -1,4 +1,4 @@
-"""Cuts that are evenly spaced in a few stretches, so that SQL finds a value's bin by arithmetic.
+"""Cuts that are evenly spaced in a few segments, so that SQL finds a value's bin by arithmetic.
 
 A search among 255 arbitrary cuts costs a database several times as much as all else in a level.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from id3sql.core.data.thresholds import equal_frequency_cuts
 
-_MIN_CUTS = 8  # In a stretch.
+_MIN_CUTS = 8  # In a segment.
 _MAX_BINS_WORTH = 4  # No bin gets more rows than this many bins of equal frequency have.
 
 
@@ -23,15 +23,15 @@ def even_cuts(
     if cuts.dtype.kind != "f":
         return cuts
     min_step = 1.0 if np.all(values == np.floor(values)) else 0.0
-    stretches, found = [cuts], []
-    while stretches:
-        stretch = stretches.pop()
-        grid = _grid(stretch, min_step) if len(stretch) >= _MIN_CUTS else stretch
-        if grid is not stretch:
-            inside = (values > stretch[0]) & (values <= stretch[-1])
+    segments, found = [cuts], []
+    while segments:
+        segment = segments.pop()
+        grid = _grid(segment, min_step) if len(segment) >= _MIN_CUTS else segment
+        if grid is not segment:
+            inside = (values > segment[0]) & (values <= segment[-1])
             fullest = np.bincount(np.searchsorted(grid, values[inside]), counts[inside]).max(initial=0)
             if len(grid) < 2 or fullest > _MAX_BINS_WORTH * counts.sum() / max_bins:
-                stretches += np.array_split(stretch, 2)
+                segments += np.array_split(segment, 2)
                 continue
         found.append(grid)
     return np.unique(np.concatenate(found))

@@ -41,9 +41,9 @@ class ErrorsInPlace(HeldOutErrors):
         ]
         sql = statement(self._spec.sql, ctes, Select(["*"]))
         rows, found = self._table.run(sql, self._log, "sum the held-out errors by each feature"), []
-        priorities = result_column(rows, "priority")
+        feature_orders = result_column(rows, "feature_order")
         for index, (feature, cell) in enumerate(zip(features, melt.cells, strict=True)):
-            own = rows.take(to_arrow(np.flatnonzero(priorities == index)))
+            own = rows.take(to_arrow(np.flatnonzero(feature_orders == index)))
             cells = result_column(own, "label").astype(np.int64), codes_of(feature, own[cell.column])
             found.append(np.zeros((len(spread), feature.n_codes, 3)))
             np.add.at(found[-1], cells, np.column_stack([result_column(own, name) for name in _SUMS]))

@@ -24,7 +24,7 @@ from id3sql.queries import profile as sql
 from id3sql.queries.melt import Melt, raw_cell
 from id3sql.queries.table import TableSpec
 
-# From here a number's values come from a sample of the rows, and its cuts are evenly spaced in stretches.
+# From here a number's values come from a sample of the rows, and its cuts are evenly spaced in segments.
 LARGE_FROM_ROWS = 100_000
 # A column with more categories is listed by a statement of its own, once it is known to be no identifier.
 _CATEGORIES_AT_FIRST = 1000
@@ -91,9 +91,9 @@ class _ValueCounter:
         rows = self.table.run(
             sql.value_counts(self.spec, melt, limits, where), self.log, "count each column's values"
         )
-        order = np.lexsort((result_column(rows, "running"), result_column(rows, "priority")))
+        order = np.lexsort((result_column(rows, "running"), result_column(rows, "feature_order")))
         rows = rows.take(to_arrow(order))
-        bounds = np.searchsorted(result_column(rows, "priority"), np.arange(len(columns) + 1))
+        bounds = np.searchsorted(result_column(rows, "feature_order"), np.arange(len(columns) + 1))
         return {
             column.name: self._profile(column, cell.column, rows[start:stop])
             for column, cell, start, stop in zip(columns, melt.cells, bounds, bounds[1:], strict=False)
@@ -121,7 +121,9 @@ class _ValueCounter:
                 categories=lambda: in_full().categories(),
                 category_counts=lambda: in_full().category_counts(),
             )
-        extremes = (rows[name][0].as_py() for name in ("lowest", "highest") if value_column == "whole")
+        extremes = (
+            rows[name][0].as_py() for name in ("lowest", "highest") if value_column == "integer_value"
+        )
         return replace(
             found, values=to_numpy(values), counts=counts, largest=max(map(abs, extremes), default=0)
         )
@@ -146,9 +148,9 @@ def _sampled_numbers(
     if not numbers:
         return {}
     items = sql.presence(spec, [column.name for column in numbers])
-    whole = list(counter.table.aggregate(spec, items, counter.log, "count the missing cells").values())
+    figures = list(counter.table.aggregate(spec, items, counter.log, "count the missing cells").values())
     found = {}
-    for column, n_present, frequency in zip(numbers, whole[::2], whole[1::2], strict=True):
+    for column, n_present, frequency in zip(numbers, figures[::2], figures[1::2], strict=True):
         seen, frequency = sampled[column.name], float(frequency)  # DuckDB sums integers as decimals.
         if not math.isclose(seen.frequency_present, share * frequency, rel_tol=0.05):
             continue  # Many rows agree in every number, so the sample has all of them or none.

@@ -66,7 +66,7 @@ def level_result(level: LevelStatement, rows: pa.Table) -> LevelResult:
         of_known_classes = sum(result[f"all_{index}"] for index in by_index.values())
         if not np.allclose(of_known_classes, result["all_rows"], rtol=1e-12, atol=0):
             raise source_changed()
-    result["feature"] = result["priority"]
+    result["feature"] = result["feature_order"]
     if "value" in rows.column_names:
         result["value"] = np.zeros(len(rows), np.int64)
         for index in np.unique(result["feature"]).tolist():

@@ -53,12 +53,12 @@ def melt_counts_on_spark(source: SparkSource, schema: Schema) -> Any:
     melt, labelled = text_counts(table, names[:-1])
     rows = frame.where(table.is_labelled).selectExpr(*labelled.items)
     counts = (
-        rows.selectExpr("label", f"{melt.spark_generator()} AS (priority, value)")
-        .groupBy("label", "priority", "value")
+        rows.selectExpr("label", f"{melt.spark_generator()} AS (feature_order, value)")
+        .groupBy("label", "feature_order", "value")
         .count()
     )
-    feature = F.get(F.array(*(F.lit(column.name) for column in schema.features)), F.col("priority"))
-    return counts.orderBy("priority", "value", "label").select(
+    feature = F.get(F.array(*(F.lit(column.name) for column in schema.features)), F.col("feature_order"))
+    return counts.orderBy("feature_order", "value", "label").select(
         "label", feature.alias("feature"), "value", "count"
     )
 

@@ -13,13 +13,13 @@ from id3sql.core.data.columns import restore
 from id3sql.core.data.file_options import FileDefaults
 from id3sql.core.data.identifiers import find_identifiers
 from id3sql.core.data.profile import Profile
-from id3sql.core.data.repeats import CellSample, Repeats, repeats_of_rows, rows_are_distinct, with_groups
+from id3sql.core.data.repeats import PatternSample, Repeats, repeats_of_rows, rows_are_distinct, with_groups
 from id3sql.core.data.schema import Schema
 from id3sql.core.errors import Id3SqlError
 from id3sql.core.options import Options
 
 # A sample of the groups, or else of the rows that agree in every feature; None if hardly any rows agree.
-SampleCells = Callable[[BinMapper, bool], CellSample | None]
+SamplePatterns = Callable[[BinMapper, bool], PatternSample | None]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class TrainingTable:
 
 
 def plan_table(
-    source: Any, schema: Schema, profile: Profile, options: Options, sample_cells: SampleCells
+    source: Any, schema: Schema, profile: Profile, options: Options, sample_patterns: SamplePatterns
 ) -> TrainingTable:
     """Choose the features and their bins, and find out whether rows are repeated."""
     if profile.n_rows == 0:
@@ -66,9 +66,9 @@ def plan_table(
 
     def planned(left_out: dict[str, str]) -> tuple[BinMapper, Repeats]:
         mapper = plan_mapper(source, schema, profile, options, left_out)
-        cells = None if rows_are_distinct(profile, mapper) else sample_cells(mapper, False)
-        repeats = Repeats(are_distinct=True) if cells is None else repeats_of_rows(cells, mapper)
-        groups = sample_cells(mapper, True) if grouped else None
+        patterns = None if rows_are_distinct(profile, mapper) else sample_patterns(mapper, False)
+        repeats = Repeats(are_distinct=True) if patterns is None else repeats_of_rows(patterns, mapper)
+        groups = sample_patterns(mapper, True) if grouped else None
         return mapper, repeats if groups is None else with_groups(repeats, groups)
 
     mapper, repeats = planned(find_identifiers(schema, profile, kept, copies=1))

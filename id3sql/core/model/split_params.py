@@ -20,7 +20,7 @@ MEAN_STEPS = 1e9  # Category means are ordered in this many steps to the standar
 # A statement has columns for each class, and beyond this many it takes longer to plan than to run.
 MANY_CLASSES = 32
 UNLIMITED = 2**31 - 1
-# A column's gain is charged for chance from the first number of categories on, and in full from the second.
+# A column's gain is penalized for chance from the first number of categories on, and in full from the second.
 _TEXTBOOK_VALUES, _MANY_VALUES = 10, 20
 CHANCE_MARGIN = 2.0  # Chance is taken to explain its mean plus this many standard deviations.
 

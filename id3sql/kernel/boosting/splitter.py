@@ -112,7 +112,7 @@ def _split_node(
     # What a category gains by chance alone: the gradients' variance over their hessians.
     noise = params.subsample * squares / objective.square_scale / tree.sums[0, HESSIAN]
     best_gain = params.min_gain / gain_unit(objective) if params.min_gain else 0.0
-    best_feature, best_cut, best_gaps_left = -1, 0, False
+    best_feature, best_cut, best_missing_left = -1, 0, False
     _draw_features(params, tree.records[index, growing.KEY], scratch.features)
     for feature in scratch.features[: params.n_candidates]:
         bins = histogram[:, params.first_bin[feature] : params.first_bin[feature + 1]]
@@ -122,20 +122,25 @@ def _split_node(
             if share * most <= best_gain:
                 continue
         has_gaps = not params.categorical[feature] and bins[COUNT, 0] > 0
-        for gaps_left in (False, True):
-            if gaps_left and not has_gaps:
+        for missing_left in (False, True):
+            if missing_left and not has_gaps:
                 break
-            order = scratch.order[: _arrange(node, bins, params.categorical[feature], gaps_left, scratch)]
-            first = int(gaps_left)  # The gaps alone on the left are the same split as on the right.
+            order = scratch.order[: _arrange(node, bins, params.categorical[feature], missing_left, scratch)]
+            first = int(missing_left)  # The gaps alone on the left are the same split as on the right.
             direction = params.monotone[feature]
             gain, cut = _best_cut(node, bins, order, first, params.min_rows, direction, best_gain / share)
             if cut:
-                best_gain, best_feature, best_cut, best_gaps_left = gain * share, feature, cut, gaps_left
+                best_gain, best_feature, best_cut, best_missing_left = (
+                    gain * share,
+                    feature,
+                    cut,
+                    missing_left,
+                )
     if best_feature >= 0:
         floats[growing.GAIN], tree.records[index, growing.FEATURE] = best_gain, best_feature
         bins = histogram[:, params.first_bin[best_feature] : params.first_bin[best_feature + 1]]
         order = scratch.order[
-            : _arrange(node, bins, params.categorical[best_feature], best_gaps_left, scratch)
+            : _arrange(node, bins, params.categorical[best_feature], best_missing_left, scratch)
         ]
         _write_split(tree, index, bins, order, best_cut, params.categorical[best_feature])
         if params.has_unseen_code[best_feature]:
@@ -178,10 +183,12 @@ def _signal_share(node: _Node, bins: np.ndarray, noise: float, penalty: float) -
 
 
 @compilable
-def _arrange(node: _Node, bins: np.ndarray, categorical: bool, gaps_left: bool, scratch: SplitScratch) -> int:
+def _arrange(
+    node: _Node, bins: np.ndarray, categorical: bool, missing_left: bool, scratch: SplitScratch
+) -> int:
     """Order and count the node's codes: a number's with its gaps at one end, categories by their step."""
     order, n_values = scratch.order, 0
-    for code in range(0 if categorical or gaps_left else 1, bins.shape[1]):
+    for code in range(0 if categorical or missing_left else 1, bins.shape[1]):
         order[n_values] = code
         n_values += bins[COUNT, code] > 0
     if categorical:
@@ -190,7 +197,7 @@ def _arrange(node: _Node, bins: np.ndarray, categorical: bool, gaps_left: bool, 
             gradient, hessian = bins[GRADIENT, order[index]], bins[HESSIAN, order[index]]
             scratch.sort_keys[index] = (gradient - mean * hessian) / (hessian + prior)
         sort_by(scratch.sort_keys, order, n_values)
-    elif not gaps_left and bins[COUNT, 0] > 0:
+    elif not missing_left and bins[COUNT, 0] > 0:
         order[n_values] = 0
         n_values += 1
     return n_values
@@ -224,8 +231,8 @@ def _best_cut(
             or min(hessian, node.hessian - hessian) < node.min_hessian
         ):
             continue
-        splits_off_gaps = order[index + 1] == 0
-        if direction * (left * right_hessian - right * left_hessian) < 0 and not splits_off_gaps:
+        splits_off_missing = order[index + 1] == 0
+        if direction * (left * right_hessian - right * left_hessian) < 0 and not splits_off_missing:
             continue
         gain = _score(left, left_hessian, node.lower, node.upper) - node.score
         gain += _score(right, right_hessian, node.lower, node.upper)

@@ -25,7 +25,7 @@ from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import DEFAULT_HOLDOUT, Options
 from id3sql.training.boosting.curves import Run, has_converged, mean_losses, n_raw_scores
 from id3sql.training.boosting.defaults import growth_params, with_defaults
-from id3sql.training.held_out import merged_scores, plan_tests
+from id3sql.training.held_out import merged_scores, plan_cv_splits
 
 _FOLDS_BELOW_ROWS = 5000  # A fifth of fewer rows is too few to stop by, so all rows take a turn.
 _REFIT_BELOW_ROWS = 200_000  # A larger table does not miss its holdout.
@@ -50,10 +50,10 @@ def needs_keys(table: TrainingTable, options: Options) -> bool:
 
 def boost(backend: BinnedBackend, options: Options) -> Boosted:
     """`options` have their defaults."""
-    tests, skips_refit = _plan_tests(backend, options)
+    cv_splits, skips_refit = _plan_cv_splits(backend, options)
     with Workers(n_threads(options.memory)) as workers:
-        fit = _Fit(backend, options, workers, n_stores=max(sum(map(len, tests)), 1))
-        held_out = {sample: fit.held_out_rows(sample) for test in tests for sample in test}
+        fit = _Fit(backend, options, workers, n_stores=max(sum(map(len, cv_splits)), 1))
+        held_out = {sample: fit.held_out_rows(sample) for cv_split in cv_splits for sample in cv_split}
         # A fold of a tiny table may have none of the rows, or all.
         held_out = {
             sample: rows
@@ -68,8 +68,8 @@ def boost(backend: BinnedBackend, options: Options) -> Boosted:
         scores = None
         if runs and options.validation is None:
             by_test = [
-                [runs[each].metrics(n_rounds, backend.class_weights) for each in test if each in runs]
-                for test in tests
+                [runs[each].metrics(n_rounds, backend.class_weights) for each in cv_split if each in runs]
+                for cv_split in cv_splits
             ]
             scores = merged_scores(by_test, backend.table.classes)
         shown = list(runs.values())
@@ -169,7 +169,7 @@ def _holds_out(options: Options) -> bool:
     return options.validation is None and (options.early_stopping or asked)
 
 
-def _plan_tests(backend: BinnedBackend, options: Options) -> tuple[list[list[Sample]], bool]:
+def _plan_cv_splits(backend: BinnedBackend, options: Options) -> tuple[list[list[Sample]], bool]:
     """The samples that are boosted to choose the rounds, and whether the one of them is the model itself."""
     table, skips_refit = backend.table, False
     if not _holds_out(options):
@@ -182,4 +182,4 @@ def _plan_tests(backend: BinnedBackend, options: Options) -> tuple[list[list[Sam
             options = replace(options, holdout=DEFAULT_HOLDOUT)
         else:
             options, skips_refit = replace(options, holdout=min(0.1, _MAX_HELD_OUT_ROWS / n_rows)), True
-    return plan_tests(backend, options), skips_refit
+    return plan_cv_splits(backend, options), skips_refit

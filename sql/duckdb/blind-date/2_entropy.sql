@@ -5,20 +5,20 @@ WITH routed AS (  -- Filter each row into its node
   WHERE "meet" IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    ['education', 'height', 'income', 'looks'][priority + 1] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
-  FROM (SELECT *, unnest(range(4)) AS priority,
+    ['education', 'height', 'income', 'looks'][feature_order + 1] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
+  FROM (SELECT *, unnest(range(4)) AS feature_order,
     unnest(["education", "height", "income", "looks"]) AS value FROM routed)
-  GROUP BY node, label, priority, value
+  GROUP BY node, label, feature_order, value
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
     sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
     sum(sum(n)) OVER f AS all_rows,
     sum(sum(CASE WHEN label = 'no' THEN n ELSE 0 END)) OVER f AS all_no,
     sum(sum(CASE WHEN label = 'yes' THEN n ELSE 0 END)) OVER f AS all_yes
   FROM melted
-  GROUP BY node, feature, priority, value
+  GROUP BY node, feature, feature_order, value
   WINDOW f AS (PARTITION BY node, feature)
 ), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
@@ -31,4 +31,4 @@ WITH routed AS (  -- Filter each row into its node
 )
 SELECT feature, value, n_no, n_yes, entropy
 FROM entropies
-ORDER BY priority, value;
+ORDER BY feature_order, value;

@@ -7,20 +7,20 @@ WITH routed AS (  -- Filter each row into its node
   WHERE "label" IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    ['age', 'isWork', 'isHouse', 'credit'][priority + 1] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
-  FROM (SELECT *, unnest(range(4)) AS priority,
+    ['age', 'isWork', 'isHouse', 'credit'][feature_order + 1] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
+  FROM (SELECT *, unnest(range(4)) AS feature_order,
     unnest(["age", "isWork", "isHouse", "credit"]) AS value FROM routed)
-  GROUP BY node, label, priority, value
+  GROUP BY node, label, feature_order, value
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, sum(n) AS n_rows,
     sum(CASE WHEN label = '否' THEN n ELSE 0 END) AS n_class1,
     sum(CASE WHEN label = '是' THEN n ELSE 0 END) AS n_class2,
     sum(sum(n)) OVER f AS all_rows,
     sum(sum(CASE WHEN label = '否' THEN n ELSE 0 END)) OVER f AS all_class1,
     sum(sum(CASE WHEN label = '是' THEN n ELSE 0 END)) OVER f AS all_class2
   FROM melted
-  GROUP BY node, feature, priority, value
+  GROUP BY node, feature, feature_order, value
   WINDOW f AS (PARTITION BY node, feature)
 ), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
@@ -36,7 +36,7 @@ WITH routed AS (  -- Filter each row into its node
   FROM entropies
 ), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN priority END)
+    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN feature_order END)
       OVER (PARTITION BY node) AS winner
   FROM gains
 )
@@ -44,5 +44,5 @@ SELECT feature, max(entropy) AS entropy,
   max(entropy) - coalesce(max(gain), 0) AS conditional_entropy,
   coalesce(max(gain), 0) AS gain
 FROM winners AS winners
-GROUP BY feature, priority
-ORDER BY max(CASE WHEN priority = winner THEN best_gain + 1 ELSE winners.gain END) DESC NULLS LAST, priority;
+GROUP BY feature, feature_order
+ORDER BY max(CASE WHEN feature_order = winner THEN best_gain + 1 ELSE winners.gain END) DESC NULLS LAST, feature_order;

@@ -7,13 +7,13 @@ WITH routed AS (  -- Filter each row into its node
   WHERE "play" IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    ['outlook', 'temperature', 'humidity', 'windy'][priority + 1] AS feature,
-    value, number, CAST(count(*) AS DOUBLE) AS n, priority
-  FROM (SELECT *, unnest(range(4)) AS priority,
+    ['outlook', 'temperature', 'humidity', 'windy'][feature_order + 1] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, feature_order
+  FROM (SELECT *, unnest(range(4)) AS feature_order,
     unnest(["outlook", NULL, NULL, "windy"]) AS value,
     unnest([NULL, "temperature", "humidity", NULL]) AS number FROM routed)
-  GROUP BY node, label, priority, value, number
+  GROUP BY node, label, feature_order, value, number
 )
 SELECT label, feature, value, number, n
 FROM melted
-ORDER BY priority, value, number, label;
+ORDER BY feature_order, value, number, label;

@@ -7,14 +7,14 @@ WITH routed AS (  -- Filter each row into its node
   WHERE "play" IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    ['outlook', 'temperature', 'humidity', 'windy'][priority + 1] AS feature,
-    value, number, CAST(count(*) AS DOUBLE) AS n, priority
-  FROM (SELECT *, unnest(range(4)) AS priority,
+    ['outlook', 'temperature', 'humidity', 'windy'][feature_order + 1] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, feature_order
+  FROM (SELECT *, unnest(range(4)) AS feature_order,
     unnest(["outlook", NULL, NULL, "windy"]) AS value,
     unnest([NULL, "temperature", "humidity", NULL]) AS number FROM routed)
-  GROUP BY node, label, priority, value, number
+  GROUP BY node, label, feature_order, value, number
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, number, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, number, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
     sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
     sum(sum(n)) OVER f AS all_rows,
@@ -23,7 +23,7 @@ WITH routed AS (  -- Filter each row into its node
     count(*) OVER f AS n_values,
     feature IN ('temperature', 'humidity') AS is_number
   FROM melted
-  GROUP BY node, feature, priority, value, number
+  GROUP BY node, feature, feature_order, value, number
   WINDOW f AS (PARTITION BY node, feature)
 ), branches AS (  -- Cut after each value: running sums give both sides
   SELECT *,
@@ -67,7 +67,7 @@ WITH routed AS (  -- Filter each row into its node
 ), splits AS (  -- Mark that cut, and the values after it
   SELECT *, step = best_cut AS chosen, step > best_cut AS goes_right
   FROM best_cuts
-), scores AS (  -- What each feature competes with
+), scores AS (  -- The score that ranks the features
   SELECT *,
     CASE WHEN chosen AND gain > 1e-09 * entropy
     THEN gain END AS adjusted_gain,
@@ -76,7 +76,7 @@ WITH routed AS (  -- Filter each row into its node
   FROM splits
 ), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    min(CASE WHEN adjusted_gain > 1e-09 * entropy AND adjusted_gain >= best_gain - 1e-09 * entropy THEN priority END)
+    min(CASE WHEN adjusted_gain > 1e-09 * entropy AND adjusted_gain >= best_gain - 1e-09 * entropy THEN feature_order END)
       OVER (PARTITION BY node) AS winner
   FROM scores
 )
@@ -85,6 +85,6 @@ SELECT node, feature,
   number, goes_right, n_rows, n_no, n_yes, all_rows, all_no, all_yes, entropy,
   max(CASE WHEN chosen THEN conditional_entropy END) OVER (PARTITION BY node) AS conditional_entropy,
   max(CASE WHEN chosen THEN gain END) OVER (PARTITION BY node) AS gain,
-  priority, winner IS NOT NULL AS splits
+  feature_order, winner IS NOT NULL AS splits
 FROM winners
-WHERE priority = coalesce(winner, 0) ORDER BY node, number, value;
+WHERE feature_order = coalesce(winner, 0) ORDER BY node, number, value;

@@ -5,12 +5,12 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `meet` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('education', 'height', 'income', 'looks')[priority] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
+    array('education', 'height', 'income', 'looks')[feature_order] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
-    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS priority, value
-  GROUP BY node, label, priority, value
+    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS feature_order, value
+  GROUP BY node, label, feature_order, value
 )
 SELECT label, feature, value, n
 FROM melted
-ORDER BY priority, value, label;
+ORDER BY feature_order, value, label;

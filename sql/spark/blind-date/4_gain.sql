@@ -6,20 +6,20 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `meet` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('education', 'height', 'income', 'looks')[priority] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
+    array('education', 'height', 'income', 'looks')[feature_order] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
-    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS priority, value
-  GROUP BY node, label, priority, value
+    LATERAL VIEW stack(4, 0, `education`, 1, `height`, 2, `income`, 3, `looks`) AS feature_order, value
+  GROUP BY node, label, feature_order, value
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
     sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
     sum(sum(n)) OVER f AS all_rows,
     sum(sum(CASE WHEN label = 'no' THEN n ELSE 0 END)) OVER f AS all_no,
     sum(sum(CASE WHEN label = 'yes' THEN n ELSE 0 END)) OVER f AS all_yes
   FROM melted
-  GROUP BY node, feature, priority, value
+  GROUP BY node, feature, feature_order, value
   WINDOW f AS (PARTITION BY node, feature)
 ), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
@@ -35,7 +35,7 @@ WITH routed AS (  -- Filter each row into its node
   FROM entropies
 ), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN priority END)
+    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN feature_order END)
       OVER (PARTITION BY node) AS winner
   FROM gains
 )
@@ -43,5 +43,5 @@ SELECT feature, max(entropy) AS entropy,
   max(entropy) - coalesce(max(gain), 0) AS conditional_entropy,
   coalesce(max(gain), 0) AS gain
 FROM winners AS winners
-GROUP BY feature, priority
-ORDER BY max(CASE WHEN priority = winner THEN best_gain + 1 ELSE winners.gain END) DESC NULLS LAST, priority;
+GROUP BY feature, feature_order
+ORDER BY max(CASE WHEN feature_order = winner THEN best_gain + 1 ELSE winners.gain END) DESC NULLS LAST, feature_order;

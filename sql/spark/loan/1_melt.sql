@@ -6,12 +6,12 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `label` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('age', 'isWork', 'isHouse', 'credit')[priority] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
+    array('age', 'isWork', 'isHouse', 'credit')[feature_order] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
-    LATERAL VIEW stack(4, 0, `age`, 1, `isWork`, 2, `isHouse`, 3, `credit`) AS priority, value
-  GROUP BY node, label, priority, value
+    LATERAL VIEW stack(4, 0, `age`, 1, `isWork`, 2, `isHouse`, 3, `credit`) AS feature_order, value
+  GROUP BY node, label, feature_order, value
 )
 SELECT label, feature, value, n
 FROM melted
-ORDER BY priority, value, label;
+ORDER BY feature_order, value, label;

@@ -6,20 +6,20 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `label` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('age', 'isWork', 'isHouse', 'credit')[priority] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
+    array('age', 'isWork', 'isHouse', 'credit')[feature_order] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
-    LATERAL VIEW stack(4, 0, `age`, 1, `isWork`, 2, `isHouse`, 3, `credit`) AS priority, value
-  GROUP BY node, label, priority, value
+    LATERAL VIEW stack(4, 0, `age`, 1, `isWork`, 2, `isHouse`, 3, `credit`) AS feature_order, value
+  GROUP BY node, label, feature_order, value
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, sum(n) AS n_rows,
     sum(CASE WHEN label = '否' THEN n ELSE 0 END) AS n_class1,
     sum(CASE WHEN label = '是' THEN n ELSE 0 END) AS n_class2,
     sum(sum(n)) OVER f AS all_rows,
     sum(sum(CASE WHEN label = '否' THEN n ELSE 0 END)) OVER f AS all_class1,
     sum(sum(CASE WHEN label = '是' THEN n ELSE 0 END)) OVER f AS all_class2
   FROM melted
-  GROUP BY node, feature, priority, value
+  GROUP BY node, feature, feature_order, value
   WINDOW f AS (PARTITION BY node, feature)
 ), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
@@ -32,4 +32,4 @@ WITH routed AS (  -- Filter each row into its node
 )
 SELECT feature, value, n_class1, n_class2, entropy
 FROM entropies
-ORDER BY priority, value;
+ORDER BY feature_order, value;

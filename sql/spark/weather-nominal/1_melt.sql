@@ -5,12 +5,12 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `play` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
+    array('outlook', 'temperature', 'humidity', 'windy')[feature_order] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
-    LATERAL VIEW stack(4, 0, `outlook`, 1, `temperature`, 2, `humidity`, 3, `windy`) AS priority, value
-  GROUP BY node, label, priority, value
+    LATERAL VIEW stack(4, 0, `outlook`, 1, `temperature`, 2, `humidity`, 3, `windy`) AS feature_order, value
+  GROUP BY node, label, feature_order, value
 )
 SELECT label, feature, value, n
 FROM melted
-ORDER BY priority, value, label;
+ORDER BY feature_order, value, label;

@@ -5,20 +5,20 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `play` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
-    value, CAST(count(*) AS DOUBLE) AS n, priority
+    array('outlook', 'temperature', 'humidity', 'windy')[feature_order] AS feature,
+    value, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
-    LATERAL VIEW stack(4, 0, `outlook`, 1, `temperature`, 2, `humidity`, 3, `windy`) AS priority, value
-  GROUP BY node, label, priority, value
+    LATERAL VIEW stack(4, 0, `outlook`, 1, `temperature`, 2, `humidity`, 3, `windy`) AS feature_order, value
+  GROUP BY node, label, feature_order, value
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
     sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
     sum(sum(n)) OVER f AS all_rows,
     sum(sum(CASE WHEN label = 'no' THEN n ELSE 0 END)) OVER f AS all_no,
     sum(sum(CASE WHEN label = 'yes' THEN n ELSE 0 END)) OVER f AS all_yes
   FROM melted
-  GROUP BY node, feature, priority, value
+  GROUP BY node, feature, feature_order, value
   WINDOW f AS (PARTITION BY node, feature)
 ), entropies AS (  -- The node's entropy, and what is left of it once the feature is known
   SELECT *,
@@ -34,11 +34,11 @@ WITH routed AS (  -- Filter each row into its node
   FROM entropies
 ), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN priority END)
+    min(CASE WHEN gain > 1e-09 * entropy AND gain >= best_gain - 1e-09 * entropy THEN feature_order END)
       OVER (PARTITION BY node) AS winner
   FROM gains
 )
 SELECT node, feature, value, n_rows, n_no, n_yes, all_rows, all_no, all_yes, entropy,
-  conditional_entropy, gain, priority, winner IS NOT NULL AS splits
+  conditional_entropy, gain, feature_order, winner IS NOT NULL AS splits
 FROM winners
-WHERE priority = coalesce(winner, 0) ORDER BY node, value;
+WHERE feature_order = coalesce(winner, 0) ORDER BY node, value;

@@ -7,13 +7,13 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `play` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
-    value, number, CAST(count(*) AS DOUBLE) AS n, priority
+    array('outlook', 'temperature', 'humidity', 'windy')[feature_order] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
     LATERAL VIEW stack(4, 0, `outlook`, NULL, 1, NULL, `temperature`, 2, NULL, `humidity`,
-      3, `windy`, NULL) AS priority, value, number
-  GROUP BY node, label, priority, value, number
+      3, `windy`, NULL) AS feature_order, value, number
+  GROUP BY node, label, feature_order, value, number
 )
 SELECT label, feature, value, number, n
 FROM melted
-ORDER BY priority, value, number, label;
+ORDER BY feature_order, value, number, label;

@@ -7,14 +7,14 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `play` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
-    value, number, CAST(count(*) AS DOUBLE) AS n, priority
+    array('outlook', 'temperature', 'humidity', 'windy')[feature_order] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
     LATERAL VIEW stack(4, 0, `outlook`, NULL, 1, NULL, `temperature`, 2, NULL, `humidity`,
-      3, `windy`, NULL) AS priority, value, number
-  GROUP BY node, label, priority, value, number
+      3, `windy`, NULL) AS feature_order, value, number
+  GROUP BY node, label, feature_order, value, number
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, number, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, number, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
     sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
     sum(sum(n)) OVER f AS all_rows,
@@ -23,7 +23,7 @@ WITH routed AS (  -- Filter each row into its node
     count(*) OVER f AS n_values,
     feature IN ('temperature', 'humidity') AS is_number
   FROM melted
-  GROUP BY node, feature, priority, value, number
+  GROUP BY node, feature, feature_order, value, number
   WINDOW f AS (PARTITION BY node, feature)
 ), branches AS (  -- Cut after each value: running sums give both sides
   SELECT *,
@@ -55,4 +55,4 @@ WITH routed AS (  -- Filter each row into its node
 SELECT feature, number AS up_to, conditional_entropy
 FROM entropies
 WHERE CASE WHEN is_number THEN out_rows > 0 ELSE step = 1 END
-ORDER BY priority, value, number;
+ORDER BY feature_order, value, number;

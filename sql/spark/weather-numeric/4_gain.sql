@@ -9,14 +9,14 @@ WITH routed AS (  -- Filter each row into its node
   WHERE `play` IS NOT NULL
 ), melted AS (  -- Melt: count the rows of each label, feature and value
   SELECT node, label,
-    array('outlook', 'temperature', 'humidity', 'windy')[priority] AS feature,
-    value, number, CAST(count(*) AS DOUBLE) AS n, priority
+    array('outlook', 'temperature', 'humidity', 'windy')[feature_order] AS feature,
+    value, number, CAST(count(*) AS DOUBLE) AS n, feature_order
   FROM routed
     LATERAL VIEW stack(4, 0, `outlook`, NULL, 1, NULL, `temperature`, 2, NULL, `humidity`,
-      3, `windy`, NULL) AS priority, value, number
-  GROUP BY node, label, priority, value, number
+      3, `windy`, NULL) AS feature_order, value, number
+  GROUP BY node, label, feature_order, value, number
 ), counts AS (  -- The rows of each class: with each value, and in the whole node
-  SELECT node, feature, priority, value, number, sum(n) AS n_rows,
+  SELECT node, feature, feature_order, value, number, sum(n) AS n_rows,
     sum(CASE WHEN label = 'no' THEN n ELSE 0 END) AS n_no,
     sum(CASE WHEN label = 'yes' THEN n ELSE 0 END) AS n_yes,
     sum(sum(n)) OVER f AS all_rows,
@@ -25,7 +25,7 @@ WITH routed AS (  -- Filter each row into its node
     count(*) OVER f AS n_values,
     feature IN ('temperature', 'humidity') AS is_number
   FROM melted
-  GROUP BY node, feature, priority, value, number
+  GROUP BY node, feature, feature_order, value, number
   WINDOW f AS (PARTITION BY node, feature)
 ), branches AS (  -- Cut after each value: running sums give both sides
   SELECT *,
@@ -69,7 +69,7 @@ WITH routed AS (  -- Filter each row into its node
 ), splits AS (  -- Mark that cut, and the values after it
   SELECT *, step = best_cut AS chosen, step > best_cut AS goes_right
   FROM best_cuts
-), scores AS (  -- What each feature competes with
+), scores AS (  -- The score that ranks the features
   SELECT *,
     CASE WHEN chosen AND gain > 1e-09 * entropy
     THEN gain END AS adjusted_gain,
@@ -78,7 +78,7 @@ WITH routed AS (  -- Filter each row into its node
   FROM splits
 ), winners AS (  -- The largest gain wins; in a tie, the first column
   SELECT *,
-    min(CASE WHEN adjusted_gain > 1e-09 * entropy AND adjusted_gain >= best_gain - 1e-09 * entropy THEN priority END)
+    min(CASE WHEN adjusted_gain > 1e-09 * entropy AND adjusted_gain >= best_gain - 1e-09 * entropy THEN feature_order END)
       OVER (PARTITION BY node) AS winner
   FROM scores
 )
@@ -91,5 +91,5 @@ SELECT feature,
   max(entropy) - coalesce(max(CASE WHEN chosen THEN gain END), 0) AS conditional_entropy,
   coalesce(max(CASE WHEN chosen THEN gain END), 0) AS gain
 FROM winners AS winners
-GROUP BY feature, priority
-ORDER BY max(CASE WHEN priority = winner THEN best_gain + 1 ELSE winners.adjusted_gain END) DESC NULLS LAST, priority;
+GROUP BY feature, feature_order
+ORDER BY max(CASE WHEN feature_order = winner THEN best_gain + 1 ELSE winners.adjusted_gain END) DESC NULLS LAST, feature_order;

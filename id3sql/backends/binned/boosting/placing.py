@@ -12,8 +12,8 @@ from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.boosting.in_memory import InMemoryStore, Workers
 from id3sql.backends.binned.boosting.store import RowStore
 from id3sql.backends.binned.boosting.streamed import StreamedStore
-from id3sql.core.data.bin_mapper import Rows, join_rows
-from id3sql.core.data.hashing import hash_codes
+from id3sql.backends.binned.held_out_rows import sample_rows
+from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.sampling import Sample
 from id3sql.kernel.boosting.shard import row_bytes
 from id3sql.kernel.boosting.tree import GrowthParams
@@ -64,23 +64,6 @@ class BoostingRows:
 
 def drawn_by(sample: Sample, rows: Rows) -> np.ndarray | None:
     return sample.select(rows)[0]
-
-
-def sample_rows(count: int, *blocks: Rows) -> Rows:
-    """The `count` distinct rows of least hash, each with the weight of all its copies.
-
-    They are in the order of their hashes, so that no row order or partitioning changes a sum over them.
-    """
-    rows = join_rows(list(blocks))
-    hashes = hash_codes(rows.codes, rows.target.astype(np.float64), *([] if rows.key is None else [rows.key]))
-    ordered = np.sort(hashes)
-    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])[:count]
-    kept = np.flatnonzero(hashes <= distinct.max(initial=0))
-    rows, index = rows.take(kept), np.searchsorted(distinct, hashes[kept])
-    examples = np.empty(len(distinct), np.int64)
-    examples[index] = np.arange(len(kept))
-    weight, copies = (np.bincount(index, each, len(distinct)) * 1.0 for each in (rows.weight, rows.copies))
-    return rows.take(examples)._replace(weight=weight, copies=copies)
 
 
 def _picked(picker: Picker, blocks: Iterable[Rows]) -> Iterator[Rows]:

@@ -103,7 +103,7 @@ class StreamedStore(RowStore):
         super().__init__(params, histograms, max_batch=params.max_leaves)
         self._engine, self._features = engine, features
         self._folder, self._base = f"id3sql-{uuid.uuid4().hex}", np.zeros(n_scores)
-        self._blocks, self._names = engine.keep_apart(blocks.map(_named), str)
+        self._blocks, self._names = engine.persist_by_type(blocks.map(_named), str)
         self._trees: Sequence[Nodes] = ()
         self._newest: Predictor | None = None
         self._has_files = False

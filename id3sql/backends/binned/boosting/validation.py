@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from id3sql.backends.binned.boosting.placing import sample_rows
+from id3sql.backends.binned.held_out_rows import sample_rows
 from id3sql.backends.binned.scanning import rows_only
 from id3sql.backends.evaluation import open_labelled
 from id3sql.core.data.bin_mapper import Rows

@@ -69,7 +69,7 @@ class SparkEngine(Engine):
         )
         return Blocks(frame, (encoding.blocks,))
 
-    def keep_apart(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
+    def persist_by_type(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
         if self._checksum is None:
             serialize = functools.partial(
                 serialized_blocks.serialize, key_of=lambda item: isinstance(item, kind)
@@ -92,7 +92,7 @@ class SparkEngine(Engine):
             blocks.map(functools.partial(filter, lambda item: isinstance(item, kind))),
         )
 
-    def regroup(self, blocks: Blocks, n_groups: int) -> Blocks:
+    def repartition(self, blocks: Blocks, n_groups: int) -> Blocks:
         keys = _partition_keys(n_groups)
         serialize = functools.partial(serialized_blocks.serialize, key_of=lambda pair: keys[pair[0]])
         return Blocks(

@@ -1,4 +1,4 @@
-"""A sample of the cells that core/data/repeats.py judges by, from blocks of codes."""
+"""A sample of the patterns that core/data/repeats.py judges by, from blocks of codes."""
 
 from __future__ import annotations
 
@@ -11,31 +11,31 @@ from id3sql.backends.binned.engine import Blocks, Engine
 from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.columns import to_arrow, to_numpy
 from id3sql.core.data.hashing import hash_codes, mix_bits
-from id3sql.core.data.repeats import SAMPLED_CELLS, SAMPLED_COLUMNS, CellSample, CellSizes
+from id3sql.core.data.repeats import SAMPLED_COLUMNS, SAMPLED_PATTERNS, PatternSample, PatternSizes
 from id3sql.core.data.value_sample import ValueSample, sum_by_value
 
-_ROWS, _LABELS, _SQUARED_LABELS, _FIRST_CODE = range(4)  # The sums that the sample has for each cell.
+_ROWS, _LABELS, _SQUARED_LABELS, _FIRST_CODE = range(4)  # The sums that the sample has for each pattern.
 
 
-def sample_cells(engine: Engine, rows: Blocks, by_group: bool) -> tuple[CellSample, np.ndarray]:
-    """The sample, and the keys of its cells."""
+def sample_patterns(engine: Engine, rows: Blocks, by_group: bool) -> tuple[PatternSample, np.ndarray]:
+    """The sample, and the keys of its patterns."""
     sample = engine.reduce(rows.map(functools.partial(_sample, by_group)), ValueSample.merge)
     keys, sums = sample.settle()
     sizes, labels = sums[:, _ROWS], sums[:, _LABELS] / sums[:, _ROWS]
 
-    def all_sizes() -> CellSizes:
-        parts = engine.regroup(rows.map(functools.partial(_count, by_group, engine.slots)), engine.slots)
+    def all_sizes() -> PatternSizes:
+        parts = engine.repartition(rows.map(functools.partial(_count, by_group, engine.slots)), engine.slots)
         found = np.concatenate(engine.collect(parts.map(_count_sizes)), axis=1)
         engine.release(parts)
-        return CellSizes(*found)
+        return PatternSizes(*found)
 
-    return CellSample(
+    return PatternSample(
         sizes=sizes,
         labels=np.round(labels).astype(np.int64),
         is_mixed=sums[:, _SQUARED_LABELS] / sizes > labels**2 * (1 + 1e-14),
         codes=np.round(sums[:, _FIRST_CODE:] / sizes[:, None]).astype(np.int64).T,
         counts=sums[:, :_FIRST_CODE],
-        n_cells=sample.n_distinct,
+        n_patterns=sample.n_distinct,
         count_all=all_sizes,
     ), keys.view(np.uint64)
 
@@ -45,27 +45,28 @@ def _keys(block: Rows, by_group: bool) -> np.ndarray:
 
 
 def _sample(by_group: bool, blocks: Iterable[Rows]) -> Iterator[ValueSample]:
-    sample = ValueSample(SAMPLED_CELLS)
+    sample = ValueSample(SAMPLED_PATTERNS)
     # The first rows of a block fill the sample, which then admits few of the rest.
     for block in (whole.part(rows) for whole in blocks for rows in (slice(20_000), slice(20_000, None))):
         keys = _keys(block, by_group)
         kept = sample.admits(keys)
         if len(kept) == 0:
             continue
-        cells = to_arrow(keys.take(kept)).dictionary_encode()
-        cell_of, n_cells = to_numpy(cells.indices), len(cells.dictionary)
+        patterns = to_arrow(keys.take(kept)).dictionary_encode()
+        pattern_of, n_patterns = to_numpy(patterns.indices), len(patterns.dictionary)
         labels = block.target.take(kept)
         if labels.dtype.kind == "f":  # Small whole numbers have exact sums.
             labels = mix_bits(labels) >> np.uint64(54)
         copies = np.ones(len(kept)) if block.copies is None else block.copies.take(kept)
         sums = [
-            np.bincount(cell_of, copies * labels.astype(np.float64) ** power, n_cells) for power in range(3)
+            np.bincount(pattern_of, copies * labels.astype(np.float64) ** power, n_patterns)
+            for power in range(3)
         ]
         if not by_group:
-            example = np.empty(n_cells, np.int64)
-            example[cell_of] = kept
+            example = np.empty(n_patterns, np.int64)
+            example[pattern_of] = kept
             sums += list(block.codes[example, :SAMPLED_COLUMNS].T * sums[_ROWS])
-        sample.add(to_numpy(cells.dictionary), np.column_stack(sums))
+        sample.add(to_numpy(patterns.dictionary), np.column_stack(sums))
         sample.settle()
     yield sample
 
