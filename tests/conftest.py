@@ -2,6 +2,7 @@
 "connect" (a real Spark Connect server), "no-ansi" or "ansi", and "no-cache" (cache and persist raise)."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 from sql_engines import DuckDb, Postgres, Spark, Sqlite, Warehouse, postgres_server
 
 pytest.register_assert_rewrite("in_place")
+# A job started in the background inherits an ignored Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SHARED = Path(__file__).parents[2] / "shared"
 SPARK_KIND = os.environ.get("ID3SQL_TEST_SPARK", "").split(",")
