@@ -34,7 +34,8 @@ def for_duckdb(sql, dialect):
             bracket.set("expressions", [exp.Literal.number(int(bracket.expressions[0].name) + 1)])
     else:
         for greater in list(tree.find_all(exp.GT)):  # In BigQuery, NaN > x is false.
-            is_number = exp.cast(greater.this.copy(), "text").neq(exp.Literal.string("nan"))
+            # Not a cast to text: DuckDB 1.4.0 optimizes that wrongly for a time with a zone.
+            is_number = exp.func("concat", greater.this.copy(), "''", dialect="duckdb").neq("nan")
             greater.replace(exp.paren(exp.and_(greater.copy(), is_number)))
     return tree.sql("duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)
 
