@@ -13,7 +13,7 @@ from id3sql.api.ensembles import new_ensemble
 from id3sql.api.fit import fitting
 from id3sql.api.forest import ForestModel
 from id3sql.backends.binned.backend import BinnedBackend
-from id3sql.backends.binned.held_out_rows import draw_rows, held_out_scores
+from id3sql.backends.binned.held_out_rows import draw_rows, held_out_predictions
 from id3sql.backends.binned.out_of_bag import curve_sizes, out_of_bag_metrics, permutation_importances
 from id3sql.core.data.sampling import Sample, salt_for
 from id3sql.core.errors import Id3SqlError
@@ -128,7 +128,9 @@ def _forest(
         )
     figures = ForestFigures(best.curve, tuple(rises.tolist()), search)
     rows = draw_rows(backend.rows, backend.table.grouped)
-    scored = held_out_scores(backend.predictor(best.scored), best.samples, rows) if best.held_out else None
+    scored = (
+        held_out_predictions(backend.predictor(best.scored), best.samples, rows) if best.held_out else None
+    )
     return new_ensemble(
         ForestModel, backend, best.options, best.learned, best.held_out, rows, scored, figures
     )

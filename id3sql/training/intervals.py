@@ -1,6 +1,6 @@
 """Prediction intervals from held-out errors: a small tree for their size, and the quantiles of the rest.
 
-The same rows serve for both. That would narrow the intervals if the tree could follow their luck, so its
+The same rows serve for both. That would narrow the intervals if the tree could fit their noise, so its
 leaves are large, a split must be far beyond chance, and the quantiles move outward for each leaf.
 """
 

@@ -11,7 +11,7 @@ import numpy as np
 from id3sql.backends.binned.code_counts import count_codes
 from id3sql.backends.binned.counting import LevelCounter
 from id3sql.backends.binned.encoding import EncodedRows
-from id3sql.backends.binned.held_out_rows import draw_rows, held_out_scores
+from id3sql.backends.binned.held_out_rows import draw_rows, held_out_predictions
 from id3sql.backends.binned.scanning import sum_by_node
 from id3sql.backends.binned.subtrees import grow_in_tasks, row_budget
 from id3sql.backends.held_out_errors import ErrorsInMemory, HeldOutErrors
@@ -95,7 +95,7 @@ class BinnedBackend(Backend):
     def held_out_errors(self, trees: Sequence[Nodes], samples: Sequence[Sample]) -> HeldOutErrors:
         rows = draw_rows(self.rows, self.table.grouped, tested_by=samples)
         return ErrorsInMemory(
-            self.table.mapper.features, *held_out_scores(self.predictor(trees), samples, rows)
+            self.table.mapper.features, *held_out_predictions(self.predictor(trees), samples, rows)
         )
 
     def fits_kernel(self, config: GrowerConfig, nodes: OpenNodes) -> np.ndarray:

@@ -44,7 +44,9 @@ def sample_rows(count: int, *blocks: Rows) -> Rows:
     return rows.take(examples)._replace(weight=weight, copies=copies)
 
 
-def held_out_scores(predictor: Predictor, samples: Sequence[Sample], rows: Rows) -> tuple[Rows, np.ndarray]:
+def held_out_predictions(
+    predictor: Predictor, samples: Sequence[Sample], rows: Rows
+) -> tuple[Rows, np.ndarray]:
     """The rows that test some tree, and for each the mean of those trees' values."""
     totals, votes = np.zeros((rows.size, predictor.n_outputs)), np.zeros(rows.size)
     for sample, root in zip(samples, predictor.roots, strict=True):
