@@ -156,7 +156,8 @@ def test_integers_and_their_floats_get_the_same_thresholds():
 
 
 @pytest.mark.parametrize("grow", [id3sql.fit, id3sql.fit_forest])
-def test_a_model_lists_no_values_of_the_columns_that_it_does_not_use(grow, tmp_path):
+def test_a_model_lists_no_values_of_the_columns_that_it_does_not_use(grow, tmp_path, monkeypatch):
+    monkeypatch.setattr("id3sql.api.storage._PACKED_FROM_BYTES", 10**9)  # Compression would hide them.
     table = noise(4000).assign(
         y=lambda rows: rows.n0 > 0, email=[f"p{i % 1000}@example.com" for i in range(4000)]
     )

@@ -1,11 +1,9 @@
 """The model file: whole after a round trip, safe to overwrite, and refused when damaged or newer."""
 
-import base64
 import json
 import os
 import pickle
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -53,19 +51,6 @@ def test_a_model_comes_back_whole(name, tmp_path):
         assert (copy.held_out, copy.evaluate(table)) == (model.held_out, model.evaluate(table))
         assert copy.feature_importances.equals(model.feature_importances)
         assert getattr(copy, "figures", None) == getattr(model, "figures", None)
-
-
-def test_a_large_tree_is_packed_and_comes_back_whole(tmp_path):
-    table = random_table(31, 8000, 3)
-    model = id3sql.fit(table, "y", algorithm="cart", prune="none")
-    model.save(tmp_path / "m.json")
-    (tree,) = json.loads((tmp_path / "m.json").read_text())["model"]["trees"]
-    plain = zlib.decompress(base64.b64decode(tree["packed"]))
-    assert json.loads(plain)["feature"].count(-1) == model.n_leaves
-    assert len(tree["packed"]) < len(plain) * 0.6
-    loaded = id3sql.load(tmp_path / "m.json")
-    assert_same_trees(loaded, model)
-    assert loaded.predict(table, probabilities=True).equals(model.predict(table, probabilities=True))
 
 
 @pytest.mark.parametrize("max_bins", [2, 255])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+import pickle
+import zlib
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from id3sql.api.evaluation import Evaluation, evaluate
+from id3sql.api.stored_groups import are_worth_packing, pack_trees, unpack_trees
 from id3sql.backends.in_place.prediction import predict_in_database
 from id3sql.backends.opening import open_source
 from id3sql.core.model.fitted import FittedModel
@@ -156,7 +159,18 @@ class Model(FittedModel):
         return notebook_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        if are_worth_packing(self.nodes_by_tree):
+            # From a small table, the text of the queries outweighs the trees.
+            queries = zlib.compress(pickle.dumps(state.pop("queries")))
+            state["packed"] = pack_trees(state.pop("nodes_by_tree")), queries
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "packed" in state:
+            groups, queries = vars(self).pop("packed")
+            self.nodes_by_tree, self.queries = unpack_trees(groups), pickle.loads(zlib.decompress(queries))
 
     def _ranked(self, figures: np.ndarray, name: str) -> pd.Series:
         import pandas as pd
