@@ -18,6 +18,7 @@ SUITES = {
     "boosting": ["benchmarks.boosting", "embedded"],
     "boosting-spark": ["benchmarks.boosting", "spark"],
     "contributions": ["benchmarks.contributions"],
+    "tuning": ["benchmarks.tuning"],
     "features": ["benchmarks.features"],
     "scale": ["benchmarks.scale"],
 }

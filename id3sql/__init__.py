@@ -12,8 +12,9 @@ _HOMES = {
     "fit": "api.fit",
     "cross_validate": "api.fit",
     "fit_forest": "api.fit_forest",
-    "search_forest": "api.fit_forest",
     "fit_boosting": "api.boosting",
+    "tune": "api.tune",
+    "search_forest": "api.tune",
     "melt_counts": "api.ranking",
     "rank_features": "api.ranking",
     "load": "api.storage",
@@ -40,13 +41,14 @@ if TYPE_CHECKING:
     from id3sql.api.fit import cross_validate as cross_validate
     from id3sql.api.fit import fit as fit
     from id3sql.api.fit_forest import fit_forest as fit_forest
-    from id3sql.api.fit_forest import search_forest as search_forest
     from id3sql.api.forest import ForestModel as ForestModel
     from id3sql.api.ranking import melt_counts as melt_counts
     from id3sql.api.ranking import rank_features as rank_features
     from id3sql.api.storage import load as load
     from id3sql.api.tree import TreeModel as TreeModel
     from id3sql.api.tree import TreeNode as TreeNode
+    from id3sql.api.tune import search_forest as search_forest
+    from id3sql.api.tune import tune as tune
     from id3sql.core.data.file_options import File as File
     from id3sql.core.errors import Id3SqlError as Id3SqlError
     from id3sql.core.model.conditions import Condition as Condition

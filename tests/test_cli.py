@@ -298,7 +298,7 @@ def test_predict_passes_a_pandas_index_through(cli, weather):
 
 def test_a_search_of_features_keeps_the_default_size(cli):
     cli("forest loan.csv --label label --max-features 1,3 -o m.json")
-    assert {result[:2] for result in id3sql.load("m.json").figures.search} == {(100, 1), (100, 3)}
+    assert {result.values for result in id3sql.load("m.json").search.results} == {(100, 1), (100, 3)}
 
 
 def test_a_search_of_sizes_keeps_the_default_share_of_features(cli):

@@ -12,10 +12,10 @@ from id3sql.api.model import Model
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.held_out_rows import draw_rows
 from id3sql.core.model.fitted import FittedBoosting
-from id3sql.core.options import checked_options
+from id3sql.core.options import Options, checked_options
 from id3sql.training.baselines import OWN_ROWS, joined
 from id3sql.training.boosting.defaults import with_defaults
-from id3sql.training.boosting.learning import boost, needs_keys
+from id3sql.training.boosting.learning import Boosted, boost, needs_keys
 from id3sql.training.learning import Learned
 
 if TYPE_CHECKING:
@@ -45,15 +45,18 @@ def fit_boosting(data: Any, label: str, **options: Any) -> BoostedModel:
     with fitting(data, label, checked_options(options, "boosting"), "boosting", needs_keys) as (_, backend):
         assert isinstance(backend, BinnedBackend)
         settings = with_defaults(backend.options, backend.table)
-        boosted = boost(backend, settings)
-        learned = [Learned(tree, "none", tree.n_leaves, 0, tree.n_leaves - 1) for tree in boosted.trees]
-        rows, scored = draw_rows(backend.rows, backend.table.grouped, OWN_ROWS), joined(boosted.scored_rows)
-        model = new_ensemble(
-            BoostedModel, backend, settings, learned, boosted.held_out, rows, scored, boosted.figures
-        )
+        model = boosted_model(backend, settings, boost(backend, settings))
     if settings.validation is None:
         return model
     return replace(model, held_out=_on_validation(model, settings.validation))
+
+
+def boosted_model(backend: BinnedBackend, options: Options, boosted: Boosted) -> BoostedModel:
+    learned = [Learned(tree, "none", tree.n_leaves, 0, tree.n_leaves - 1) for tree in boosted.trees]
+    rows, scored = draw_rows(backend.rows, backend.table.grouped, OWN_ROWS), joined(boosted.scored_rows)
+    return new_ensemble(
+        BoostedModel, backend, options, learned, boosted.held_out, rows, scored, boosted.figures
+    )
 
 
 def _on_validation(model: BoostedModel, validation: Any) -> Evaluation:

@@ -48,10 +48,7 @@ def fit(data: Any, label: str, **options: Any) -> TreeModel:
         learned, *fold_results = learn(backend, settings, [Sample(), *samples])
         trees = [each.tree for each in fold_results]
         held_out = held_out_scores(backend, cv_splits, trees) if cv_splits else None
-        intervals = _intervals(backend, learned, list(zip(trees, samples, strict=True)))
-        reason = _why_one_leaf(learned, settings, str(label)) if learned.tree.n_leaves == 1 else ""
-        model = new_model(TreeModel, backend, settings, [learned], held_out, reason, intervals)
-        return replace(model, baseline=baseline_of(model, backend))
+        return tree_model(backend, settings, learned, list(zip(trees, samples, strict=True)), held_out)
 
 
 def cross_validate(data: Any, label: str, cv: int = 5, **options: Any) -> Evaluation:
@@ -84,6 +81,21 @@ def fitting(
 
         with open_backend(source, schema, context, draws_rows, learner) as backend:
             yield source, backend
+
+
+def tree_model(
+    backend: Backend,
+    options: Options,
+    learned: Learned,
+    test_folds: Sequence[tuple[Nodes, Sample]],
+    held_out: Scores | None,
+) -> TreeModel:
+    """`test_folds` are the trees that `held_out` scores."""
+    intervals = _intervals(backend, learned, test_folds)
+    label = backend.table.mapper.label.name
+    reason = _why_one_leaf(learned, options, label) if learned.tree.n_leaves == 1 else ""
+    model = new_model(TreeModel, backend, options, [learned], held_out, reason, intervals)
+    return replace(model, baseline=baseline_of(model, backend))
 
 
 def new_model(

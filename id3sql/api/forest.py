@@ -34,13 +34,6 @@ class ForestModel(Model, FittedForest):
             )
         return self._ranked(np.array(self.figures.permutation), "permutation_importance")
 
-    @property
-    def search_results(self) -> pd.DataFrame:
-        """What `search_forest` tried, best first."""
-        import pandas as pd
-
-        return pd.DataFrame(list(self.figures.search), columns=self.search_columns)
-
     def __getattr__(self, name: str) -> Any:
         if name in ("root", "rules", "gain_query", "training_sql", "show_work", "to_svg", "to_dot"):
             raise AttributeError(

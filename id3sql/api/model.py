@@ -55,6 +55,26 @@ class Model(FittedModel):
     def feature_importances(self) -> pd.Series:
         return self._ranked(self.importances, "importance")
 
+    @property
+    def search_results(self) -> pd.DataFrame:
+        """The settings that `tune` tried, with their held-out scores, best first. Empty for a plain fit."""
+        import pandas as pd
+
+        if self.search is None:
+            return pd.DataFrame()
+        results = pd.DataFrame(self.search.records(bool(self.classes)), dtype=object)
+        for name, column in results.items():
+            if name not in self.search.names:
+                results[name] = column.astype(float)
+            elif len(set(map(type, column))) == 1:  # Beside None or a share, counts would become floats.
+                results[name] = column.infer_objects()
+        return results
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """The values that `tune` chose for the options in its grid."""
+        return {} if self.search is None else self.search.best_params
+
     def predict(self, data: Any, *, method: str = "udf", **options: Any) -> Any:
         """The same kind of table, its columns untouched, plus `prediction`.
 

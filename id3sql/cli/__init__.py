@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from id3sql.cli import evaluating, fitting, inspecting, predicting, showing
+from id3sql.cli import evaluating, fitting, inspecting, predicting, showing, tuning
 from id3sql.cli.console import prepare_console
 from id3sql.cli.sources import without_passwords
 from id3sql.cli.wording import in_flags
@@ -26,6 +26,7 @@ _PIPE_CLOSED = 141
         fitting.fit,
         fitting.forest,
         fitting.boost,
+        tuning.tune,
         fitting.rank,
         predicting.predict,
         evaluating.evaluate,

@@ -32,20 +32,13 @@ def _tree_counts(context: click.Context, parameter: click.Parameter, text: str |
 def _feature_counts(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> list[int | float | str] | None:
-    return None if text is None else [_number_or_name(item) for item in flags.split(text) or [""]]
-
-
-def _number_or_name(text: str) -> int | float | str:
-    try:
-        return int(text) if text.isdigit() else float(text)
-    except ValueError:
-        return text
+    return None if text is None else [flags.number_or_name(item) for item in flags.split(text) or [""]]
 
 
 @click.command(cls=Command)
 @click.argument("data")
 @flags.COLUMNS
-@flags.growth("--algorithm", "-a", type=click.Choice(CHOICES["algorithm"]), help="The learner.")
+@flags.ALGORITHM
 @flags.GROWTH
 @flags.TREE_RULES
 @flags.general("--cv", type=int, metavar="FOLDS", help="Report cross-validated figures.")
@@ -78,14 +71,14 @@ def fit(
         raise click.UsageError("Give only one of --cv, --holdout and --no-holdout.")
     if not n_held_out_flags:
         options["holdout"] = "auto"
-    _check_model_output(out, data, options["validation"])
+    check_model_output(out, data, options["validation"])
     with open_sources(data, options) as sources:
-        table, options = _training_table(sources, options)
-        model = _saved(id3sql.fit(table, **options), sources, out)
+        table, options = training_table(sources, options)
+        model = saved(id3sql.fit(table, **options), sources, out)
         extras = {"sql": model.explain_queries()} if show_sql else {}
         if show_work:
             extras["work"] = str(model.show_work(table))
-        _report(model, out, extras, as_json)
+        report(model, out, extras, as_json)
 
 
 @click.command(cls=Command)
@@ -100,11 +93,10 @@ def fit(
     metavar="N[,N...]",
     help="Features tried at a node: a count, a share, sqrt, log2 or all.",
 )
-@flags.growth("--subspace", type=click.Choice(CHOICES["subspace"]), help="How a node's features are drawn.")
+@flags.SUBSPACE
 @flags.GROWTH
 @flags.TREE_RULES
-@flags.general("--oob/--no-oob", help="Score each row by the trees that did not see it.")
-@flags.general("--permutation-importance", is_flag=True, help="Also measure importances by shuffling.")
+@flags.OUT_OF_BAG
 @flags.general(
     "--scoring", type=click.Choice(CHOICES["scoring"]), help="What shuffling and a search measure."
 )
@@ -120,35 +112,25 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
     Given lists, as in --n-estimators 50,200 --max-features sqrt,0.5, it keeps the forest with the best
     out-of-bag --scoring.
     """
-    _check_model_output(out, data, options["validation"])
+    check_model_output(out, data, options["validation"])
     # None is a single forest's default. Left out, the search would try its own list.
     grid: dict[str, Any] = {name: options.pop(name) or [None] for name in ("n_estimators", "max_features")}
     with open_sources(data, options) as sources:
-        table, options = _training_table(sources, options)
+        table, options = training_table(sources, options)
         if any(len(values) > 1 for values in grid.values()):
             model = id3sql.search_forest(table, **grid, **options)
         else:
             model = id3sql.fit_forest(table, **{name: values[0] for name, values in grid.items()}, **options)
-        model = _saved(model, sources, out)
-        _report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
+        model = saved(model, sources, out)
+        report(model, out, {"sql": model.explain_queries()} if show_sql else {}, as_json)
 
 
 @click.command(cls=Command)
 @click.argument("data")
 @flags.COLUMNS
 @flags.growth("--n-estimators", "--rounds", "-n", type=int, help="The most rounds.")
-@flags.growth("--learning-rate", type=float, help="The share of its step that each tree takes.")
-@flags.growth("--loss", metavar="NAME", help="For regression: squared, absolute, quantile or poisson.")
-@flags.growth("--quantile", type=float, metavar="SHARE", help="The quantile to predict, such as 0.9.")
-@flags.growth("--subsample", type=float, metavar="SHARE", help="The share of the rows that each tree draws.")
-@flags.growth(
-    "--max-features",
-    type=_number_or_name,
-    metavar="N",
-    help="Features tried at a node: a count, a share or all.",
-)
-@flags.growth("--l2-regularization", "--l2", type=float, help="The penalty on the leaves' squared values.")
-@flags.growth("--early-stopping/--no-early-stopping", help="Stop when the held-out loss does. On by default.")
+@flags.MAX_FEATURES
+@flags.BOOSTING
 @flags.GROWTH
 @flags.general("--cv", type=int, metavar="FOLDS", help="Stop and score by cross-validation.")
 @flags.general("--holdout", type=float, metavar="SHARE", help="Stop and score on this share of the rows.")
@@ -156,10 +138,10 @@ def forest(data: str, out: str | None, show_sql: bool, as_json: bool, **options:
 @flags.SOURCE
 def boost(data: str, out: str | None, as_json: bool, **options: Any) -> None:
     """Boost trees, and print the model's summary."""
-    _check_model_output(out, data, options["validation"])
+    check_model_output(out, data, options["validation"])
     with open_sources(data, options) as sources:
-        table, options = _training_table(sources, options)
-        _report(_saved(id3sql.fit_boosting(table, **options), sources, out), out, {}, as_json)
+        table, options = training_table(sources, options)
+        report(saved(id3sql.fit_boosting(table, **options), sources, out), out, {}, as_json)
 
 
 @click.command(cls=Command)
@@ -173,7 +155,7 @@ def boost(data: str, out: str | None, as_json: bool, **options: Any) -> None:
 def rank(data: str, as_json: bool, **options: Any) -> None:
     """Rank the columns by what they tell about the label, best first."""
     with open_sources(data, options) as sources:
-        table, options = _training_table(sources, options)
+        table, options = training_table(sources, options)
         ranking = id3sql.rank_features(table, **options)
         if sources.spark is None:
             rows = ranking.to_dict("records")
@@ -193,7 +175,7 @@ def _ranking_text(columns: list[str], rows: list[dict[str, Any]]) -> str:
     return TextTable(columns, lines).text()
 
 
-def _training_table(sources: Sources, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def training_table(sources: Sources, flag_values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     from id3sql.backends.opening import training_hints
 
     options = given(flag_values)
@@ -209,13 +191,13 @@ def _training_table(sources: Sources, flag_values: dict[str, Any]) -> tuple[Any,
     return table, options
 
 
-def _check_model_output(out: str | None, *inputs: str | None) -> None:
+def check_model_output(out: str | None, *inputs: str | None) -> None:
     if out == "-":
         raise click.UsageError("-o takes a file's name. To print the result as JSON, use --json.")
     check_output(out, *inputs)
 
 
-def _saved(model: M, sources: Sources, out: str | None) -> M:
+def saved(model: M, sources: Sources, out: str | None) -> M:
     """Before anything is printed, so that a closed pipe cannot cost the model."""
     if sources.spark is not None:  # The fit saw only a DataFrame.
         model = dataclasses.replace(model, file_defaults=sources.spark.file_defaults)
@@ -224,7 +206,7 @@ def _saved(model: M, sources: Sources, out: str | None) -> M:
     return model
 
 
-def _report(model: Model, out: str | None, extras: dict[str, str], as_json: bool) -> None:
+def report(model: Model, out: str | None, extras: dict[str, str], as_json: bool) -> None:
     extras = {name: without_python(text) for name, text in extras.items()}
     if as_json:
         emit(json_text({**model.describe(), **extras}))

@@ -65,15 +65,26 @@ def _items(context: click.Context, parameter: click.Parameter, texts: tuple[str,
     return [item for text in texts for item in split(text)] if texts else None
 
 
-def _class_weights(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> str | dict[str, float] | None:
-    if text is None or text == "balanced":
+def number_or_name(text: str) -> int | float | str:
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return text
+
+
+def class_weights(text: str) -> str | dict[str, float]:
+    if text == "balanced":
         return text
     try:
         return {name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in split(text))}
     except ValueError:
         raise click.BadParameter(f"{text!r} is neither 'balanced' nor a list like yes=5,no=1.") from None
+
+
+def _class_weights(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> str | dict[str, float] | None:
+    return None if text is None else class_weights(text)
 
 
 def _levels(
@@ -171,6 +182,29 @@ TREE_RULES = together(
     growth("--criterion", type=click.Choice(CHOICES["criterion"]), help="CART's impurity."),
     growth("--prune", type=click.Choice(CHOICES["prune"]), help="How to prune."),
     _engine("--strategy", type=click.Choice(CHOICES["strategy"]), help="What grows the nodes."),
+)
+
+ALGORITHM = growth("--algorithm", "-a", type=click.Choice(CHOICES["algorithm"]), help="The learner.")
+SUBSPACE = growth(
+    "--subspace", type=click.Choice(CHOICES["subspace"]), help="How a node's features are drawn."
+)
+MAX_FEATURES = growth(
+    "--max-features",
+    type=number_or_name,
+    metavar="N",
+    help="Features tried at a node: a count, a share or all.",
+)
+OUT_OF_BAG = together(
+    general("--oob/--no-oob", help="Score each row by the trees that did not see it."),
+    general("--permutation-importance", is_flag=True, help="Also measure importances by shuffling."),
+)
+BOOSTING = together(
+    growth("--learning-rate", type=float, help="The share of its step that each tree takes."),
+    growth("--loss", metavar="NAME", help="For regression: squared, absolute, quantile or poisson."),
+    growth("--quantile", type=float, metavar="SHARE", help="The quantile to predict, such as 0.9."),
+    growth("--subsample", type=float, metavar="SHARE", help="The share of the rows that each tree draws."),
+    growth("--l2-regularization", "--l2", type=float, help="The penalty on the leaves' squared values."),
+    growth("--early-stopping/--no-early-stopping", help="Stop when the held-out loss does. On by default."),
 )
 
 PREDICTION = together(

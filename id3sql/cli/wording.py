@@ -10,6 +10,7 @@ from id3sql.core.options import Options
 
 _NAMES = [
     *(field.name for field in dataclasses.fields(Options)),
+    "learner",
     "output",
     "on_unseen",
     "positive",

@@ -130,7 +130,7 @@ def checked_options(given: Mapping[str, Any], learner: str = "tree") -> Options:
     for name in given:
         if name not in known:
             raise Id3SqlError(f"There is no option {name!r} here. {suggestion(name, sorted(known))}")
-    values = {name: _checked(name, value) for name, value in given.items() if value is not None}
+    values = {name: checked_option(name, value) for name, value in given.items() if value is not None}
     if learner == "boosting":
         _set_boosting_defaults(values)
     regression = values.get("task") == "regression"
@@ -147,11 +147,16 @@ def checked_options(given: Mapping[str, Any], learner: str = "tree") -> Options:
             "Gini needs algorithm='cart', and variance needs task='regression'."
         )
     if forest:
-        scorings = [each for each in CHOICES["scoring"] if (each in _REGRESSION_SCORINGS) == regression]
+        scorings = scorings_for(regression)
         check_choice("scoring", values.setdefault("scoring", scorings[0]), scorings)
     options = Options(**values)
     _check_together(options)
     return options
+
+
+def scorings_for(regression: bool) -> list[str]:
+    """The default is first."""
+    return [each for each in CHOICES["scoring"] if (each in _REGRESSION_SCORINGS) == regression]
 
 
 def _set_boosting_defaults(values: dict[str, Any]) -> None:
@@ -176,7 +181,7 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
         raise Id3SqlError(f"{name} must be one of {listing(choices)}, not {value!r}.")
 
 
-def _checked(name: str, value: Any) -> Any:
+def checked_option(name: str, value: Any) -> Any:
     if name in CHOICES:
         if isinstance(value, str):
             spelling = value.lower().replace("_", "-").replace(".", "")

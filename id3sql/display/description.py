@@ -32,8 +32,12 @@ def describe(model: FittedModel) -> dict[str, Any]:
             oob_score=model.oob_score,
             oob_curve=[{"n_estimators": size, "oob_score": score} for size, score in figures.curve],
             permutation_importances=dict(ranked(model, figures.permutation)) if figures.permutation else None,
-            search_results=[dict(zip(model.search_columns, each, strict=True)) for each in figures.search],
         )
     elif isinstance(model, FittedBoosting):
         described.update(n_rounds=model.n_rounds, **vars(model.figures))
+    if model.search is not None:
+        described["search_results"] = model.search.records(bool(model.classes))
+        described["best_params"] = model.search.best_params
+    elif model.is_forest:
+        described["search_results"] = []
     return json_ready(described)  # type: ignore[return-value]

@@ -8,22 +8,15 @@ import numpy as np
 
 from id3sql.core.model.fitted import FittedBoosting, FittedForest, FittedModel, FittedTree
 from id3sql.display.baseline import baseline_warning
-from id3sql.display.document import Element, Lines, TextTable, facts
+from id3sql.display.document import Element, facts
 from id3sql.display.evaluation import scope_words, score_words
 from id3sql.display.salience import has_rare_class
+from id3sql.display.search import SCORING_WORDS, search_elements
 from id3sql.display.wording import amount, class_names, count, counted, decimals, percent, some_of
 
 Facts = list[tuple[str, str]]
 
 _ALGORITHMS = {"id3": "ID3", "c45": "C4.5", "cart": "CART"}
-_SCORINGS = {
-    "log_loss": "log loss",
-    "accuracy": "accuracy",
-    "auc": "AUC",
-    "mse": "MSE",
-    "mae": "MAE",
-    "r2": "R²",
-}
 _LOSSES = {
     "log_loss": "log loss",
     "squared_error": "squared error",
@@ -55,12 +48,10 @@ def summary_elements(model: FittedModel) -> list[Element]:
         pairs += [*_tree_shape(model), *_growth(model), *_scores(model)]
     important = [f"{name} {percent(share)}" for name, share in ranked(model, model.importances) if share > 0]
     pairs += [("Importances", some_of(important, _MAX_IMPORTANCES))] if important else []
-    if not isinstance(model, FittedForest):
-        return [facts(pairs)]
-    if model.figures.permutation:
+    if isinstance(model, FittedForest) and model.figures.permutation:
         rises = [f"{name} {decimals(rise)}" for name, rise in ranked(model, model.figures.permutation)]
         pairs.append((f"Shuffling costs, in {scoring_words(model)}", some_of(rises, _MAX_IMPORTANCES)))
-    return [facts(pairs), *_search(model)]
+    return [facts(pairs), *search_elements(model)]
 
 
 def ranked(model: FittedModel, figures: Sequence[float] | np.ndarray) -> list[tuple[str, float]]:
@@ -74,7 +65,7 @@ def measure(model: FittedModel) -> str:
 
 
 def scoring_words(model: FittedModel) -> str:
-    return _SCORINGS[str(model.options.scoring)]
+    return SCORING_WORDS[str(model.options.scoring)]
 
 
 def _algorithm(model: FittedModel) -> str:
@@ -229,19 +220,3 @@ def _held_out(model: FittedModel) -> str:
         return f"{decimals(found.r2)} (RMSE {amount(found.rmse)}, baseline {amount(found.baseline)})"
     area = "" if found.auc is None else f", AUC {found.auc:.3f}"
     return f"{percent(found.accuracy)} (baseline {percent(found.baseline)}{area})"
-
-
-def _search(model: FittedForest) -> list[Element]:
-    if not model.figures.search:
-        return []
-    rows = [
-        (count(size), count(features), score_words(score, bool(model.classes)), amount(searched))
-        for size, features, score, searched in model.figures.search
-    ]
-    scope = "out-of-bag" if model.options.time is None else "held-out"
-    header = ("n_estimators", "max_features", f"{scope} {measure(model)}", scoring_words(model))
-    width = 3 if scoring_words(model) == measure(model) else 4
-    return [
-        Lines("The search, best first. The winner's score is a little too good, since it was picked for it."),
-        TextTable(header[:width], [row[:width] for row in rows], words=()),
-    ]

@@ -38,14 +38,17 @@ def plan_cv_splits(backend: Backend, options: Options) -> list[list[Sample]]:
 def held_out_scores(backend: Backend, cv_splits: list[list[Sample]], trees: Sequence[Nodes]) -> Scores:
     """`trees` has one for each of the splits' samples, in turn."""
     by_sample = iter(backend.test_metrics(trees, [sample for cv_split in cv_splits for sample in cv_split]))
-    return merged_scores(
-        [list(itertools.islice(by_sample, len(cv_split))) for cv_split in cv_splits], backend.table.classes
-    )
+    by_test = merged_by_test([list(itertools.islice(by_sample, len(cv_split))) for cv_split in cv_splits])
+    return pooled_scores(by_test, backend.table.classes)
 
 
-def merged_scores(by_sample: Sequence[Sequence[MetricAccumulator]], classes: Sequence[Any]) -> Scores:
-    """From the metrics of each test's samples."""
-    by_test = [functools.reduce(MetricAccumulator.merge, test) for test in by_sample if test]
+def merged_by_test(by_sample: Sequence[Sequence[MetricAccumulator]]) -> list[MetricAccumulator]:
+    """From the metrics of each test's samples. A test is a fold, a period or the holdout."""
+    return [functools.reduce(MetricAccumulator.merge, test) for test in by_sample if test]
+
+
+def pooled_scores(by_test: Sequence[MetricAccumulator], classes: Sequence[Any]) -> Scores:
+    """Of all the tests' rows. The first accumulator takes in the others."""
     if not any(metrics.n_rows for metrics in by_test):
         raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
     if len(by_test) == 1:

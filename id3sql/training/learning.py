@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from id3sql.backends.choice import TEXTBOOK_BELOW_ROWS
@@ -12,6 +12,7 @@ from id3sql.backends.memory import max_nodes
 from id3sql.backends.protocol import Backend
 from id3sql.core.data.sampling import Sample
 from id3sql.core.data.training_table import TrainingTable
+from id3sql.core.grid import setting_key
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.model.split_params import SplitParams, split_params
 from id3sql.core.options import Options
@@ -50,35 +51,45 @@ def learn(
     backend: Backend, options: Options, samples: Sequence[Sample], subspaces: Subspaces | None = None
 ) -> list[Learned]:
     """A tree for each sample. All of them share their scans, with any that are grown only to prune them."""
-    table, weights = backend.table, backend.class_weights
-    method = pruning_method(table, options, forest=subspaces is not None)
-    folds = pruning_folds(backend, options) if method == "cost-complexity" and subspaces is None else []
+    return next(learn_each(backend, [options], samples, subspaces))
+
+
+def learn_each(
+    backend: Backend,
+    settings: Sequence[Options],
+    samples: Sequence[Sample],
+    subspaces: Subspaces | None = None,
+) -> Iterator[list[Learned]]:
+    """`learn` for each of several settings of one `growth_key`. Only the deepest trees are grown."""
+    methods = [pruning_method(backend.table, each, forest=subspaces is not None) for each in settings]
+    folds = pruning_folds(backend, settings[0]) if "cost-complexity" in methods and subspaces is None else []
     cv_samples = [replace(sample, without=(*sample.without, fold)) for sample in samples for fold in folds]
-    config = grower_config(backend, options, [*samples, *cv_samples], subspaces, stops_early=method == "mdl")
-    grown, splits_by_sql = grow_trees(backend, config)
-    if method == "cost-complexity":
-        backend.context.progress.show("pruning")
-        alphas, described = choose_alphas(backend, options, config, grown, len(folds))
-        if options.regression:  # Also prune the first tree's fold trees, for `Learned.fold_trees`.
-            alphas += [alphas[0]] * len(folds)
-        trees = [pruning.prune_at(tree, weights, alpha) for tree, alpha in zip(grown, alphas, strict=False)]
-    else:
-        trees, described = [_pruned(tree, config, method) for tree in grown], _PRUNING_WORDS[method]
-    if options.max_leaves is not None:
-        trees = [pruning.best_of_size(tree, weights, options.max_leaves) for tree in trees]
-        to_size = f"to the best {options.max_leaves:,} leaves at most"
-        described = to_size if method == "none" else f"{described}, then {to_size}"
-    if subspaces is None:
-        trees = [smoothing.with_values(tree, config.features, weights, table.design_effect) for tree in trees]
-    else:
-        trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
-    if options.monotone:
-        trees = [with_monotone_values(tree, table.mapper.features, config.params.monotone) for tree in trees]
-    first, *others = (
-        Learned(tree, described, unpruned.n_leaves, by_sql, len(unpruned) - unpruned.n_leaves - by_sql)
-        for tree, unpruned, by_sql in zip(trees[: len(samples)], grown, splits_by_sql, strict=False)
-    )
-    return [replace(first, fold_trees=list(zip(trees[len(samples) :], cv_samples, strict=False))), *others]
+    configs = [
+        grower_config(backend, options, [*samples, *cv_samples], subspaces, stops_early=method == "mdl")
+        for options, method in zip(settings, methods, strict=True)
+    ]
+    deepest = max(configs, key=lambda config: config.params.max_depth)
+    grown, sql_depths = grow_trees(backend, deepest)
+    for options, method, config in zip(settings, methods, configs, strict=True):
+        depth, own = config.params.max_depth, grown if method == "cost-complexity" else grown[: len(samples)]
+        if depth < deepest.params.max_depth:
+            own = [pruning.cut_at_depth(tree, depth) for tree in own]
+        splits_by_sql = [int((depths < depth).sum()) for depths in sql_depths[: len(samples)]]
+        yield _finished(backend, options, config, own, splits_by_sql)
+
+
+def growth_key(backend: Backend, options: Options, forest: bool = False) -> Hashable:
+    """Equal for settings whose unpruned trees are the same, down to the depth of the shallower."""
+    if options.subspace != "uniform":  # The strata come from a plain forest of just these options.
+        return setting_key(options)
+    table, features = backend.table, backend.table.mapper.features
+    params = _growth_params(table, options, forest, pruning_method(table, options, forest) == "mdl")
+    params = _with_forest_limits(params, table, options) if forest else params
+    most_branches = max([2, *(each.n_codes for each in features if each.splits_by_value(params.multiway))])
+    alike = params._replace(max_depth=0, max_branches=min(params.max_branches, most_branches))
+    # `monotone` is the same in all settings, and its array cannot be compared.
+    rules = tuple(value for name, value in alike._asdict().items() if name != "monotone")
+    return rules, options.max_features, repr(options.class_weight)
 
 
 def pruning_method(table: TrainingTable, options: Options, forest: bool = False) -> str:
@@ -107,9 +118,7 @@ def grower_config(
 ) -> GrowerConfig:
     """A forest's trees have bootstraps for `samples`, and `subspaces` unless each tries every feature."""
     table, mapper, forest = backend.table, backend.table.mapper, samples[0].bootstrap is not None
-    # A bootstrap's weights have a mean square of 2.
-    design_effect = table.design_effect * (2 if forest else 1)
-    params = split_params(options, mapper.label, mapper.features, design_effect, stops_early)
+    params = _growth_params(table, options, forest, stops_early)
     return GrowerConfig(
         [feature.as_split() for feature in mapper.features],
         params if subspaces is None else _with_forest_limits(params, table, options),
@@ -119,6 +128,45 @@ def grower_config(
         max_nodes(params, forest, options.memory),
         mapper.target_mean,
     )
+
+
+def _finished(
+    backend: Backend, options: Options, config: GrowerConfig, grown: list[Nodes], splits_by_sql: Sequence[int]
+) -> list[Learned]:
+    """`grown` has a tree for each of `splits_by_sql`, and then any that serve only to prune those."""
+    table, weights, n_trees = backend.table, backend.class_weights, len(splits_by_sql)
+    forest, n_folds = config.subspaces.shuffled, len(grown) // n_trees - 1
+    method = pruning_method(table, options, forest)
+    if method == "cost-complexity":
+        backend.context.progress.show("pruning")
+        alphas, described = choose_alphas(backend, options, config, grown, n_folds)
+        if options.regression:  # Also prune the first tree's fold trees, for `Learned.fold_trees`.
+            alphas += [alphas[0]] * n_folds
+        trees = [pruning.prune_at(tree, weights, alpha) for tree, alpha in zip(grown, alphas, strict=False)]
+    else:
+        trees, described = [_pruned(tree, config, method) for tree in grown], _PRUNING_WORDS[method]
+    if options.max_leaves is not None:
+        trees = [pruning.best_of_size(tree, weights, options.max_leaves) for tree in trees]
+        to_size = f"to the best {options.max_leaves:,} leaves at most"
+        described = to_size if method == "none" else f"{described}, then {to_size}"
+    if not forest:
+        trees = [smoothing.with_values(tree, config.features, weights, table.design_effect) for tree in trees]
+    else:
+        trees = [smoothing.with_forest_prior(tree, table.design_effect) for tree in trees]
+    if options.monotone:
+        trees = [with_monotone_values(tree, table.mapper.features, config.params.monotone) for tree in trees]
+    first, *others = (
+        Learned(tree, described, unpruned.n_leaves, by_sql, len(unpruned) - unpruned.n_leaves - by_sql)
+        for tree, unpruned, by_sql in zip(trees[:n_trees], grown, splits_by_sql, strict=False)
+    )
+    fold_trees = list(zip(trees[n_trees:], config.samples[n_trees:], strict=False))
+    return [replace(first, fold_trees=fold_trees), *others]
+
+
+def _growth_params(table: TrainingTable, options: Options, forest: bool, stops_early: bool) -> SplitParams:
+    # A bootstrap's weights have a mean square of 2.
+    design_effect = table.design_effect * (2 if forest else 1)
+    return split_params(options, table.mapper.label, table.mapper.features, design_effect, stops_early)
 
 
 def _pruned(tree: Nodes, config: GrowerConfig, method: str) -> Nodes:

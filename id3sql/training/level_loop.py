@@ -23,12 +23,12 @@ from id3sql.queries.results import best_splits, feature_measures
 from id3sql.training.level_splits import add_children
 
 
-def grow_trees(backend: Backend, config: GrowerConfig) -> tuple[list[Nodes], list[int]]:
-    """The unpruned trees, and how many of each one's splits SQL chose."""
+def grow_trees(backend: Backend, config: GrowerConfig) -> tuple[list[Nodes], list[np.ndarray]]:
+    """The unpruned trees, and for each the depths of the splits that SQL chose."""
     progress = backend.context.progress
     nodes, open_nodes = _roots(backend, config)
     for_kernel = open_nodes.where(np.zeros(len(open_nodes), bool))
-    by_sql = np.zeros(len(config.samples), np.int64)
+    by_sql = [np.empty((0, 2), np.int32)]  # The tree and the depth of each such split.
     while True:
         fits = backend.fits_kernel(config, open_nodes)
         for_kernel, open_nodes = for_kernel + open_nodes.where(fits), open_nodes.where(~fits)
@@ -41,7 +41,8 @@ def grow_trees(backend: Backend, config: GrowerConfig) -> tuple[list[Nodes], lis
             level, backend.score_level(level, best_splits, level_purpose(len(open_nodes), depths))
         )
         grown = record.finish(builder, config.features, config.params)
-        np.add.at(by_sql, open_nodes.records[:, record.TREE], grown.feature[: len(open_nodes)] != LEAF)
+        is_split = grown.feature[: len(open_nodes)] != LEAF
+        by_sql.append(open_nodes.records[is_split][:, [record.TREE, record.DEPTH]])
         indices = np.concatenate([open_nodes.indices, len(nodes) + np.arange(len(open_nodes), len(grown))])
         nodes = _attach(level, [(open_nodes.indices, grown)])
         open_nodes = OpenNodes(indices, builder.records[: len(grown)]).where(is_open)
@@ -50,7 +51,11 @@ def grow_trees(backend: Backend, config: GrowerConfig) -> tuple[list[Nodes], lis
         level = Level(config, nodes, for_kernel)
         nodes = _attach(level, backend.grow_subtrees(level))
     trees = [_rounded_tree(backend, nodes.subtree(root)) for root in range(len(config.samples))]
-    return [thresholds_as_sets(tree, backend.table.mapper.features) for tree in trees], by_sql.tolist()
+    tree_of, depth_of = np.concatenate(by_sql).T
+    return (
+        [thresholds_as_sets(tree, backend.table.mapper.features) for tree in trees],
+        [depth_of[tree_of == index] for index in range(len(trees))],
+    )
 
 
 def rank_roots(backend: Backend, config: GrowerConfig) -> LevelResult:

@@ -24,6 +24,14 @@ _MIN_SAVING = 1e-5  # In nats. Less is the rounding of the costs, and the simple
 _DIRICHLET_ROWS = 1.0  # The weight of the prior under which a leaf's labels are described.
 
 
+def cut_at_depth(tree: Nodes, depth: int) -> Nodes:
+    """The tree that would have grown with this `max_depth`."""
+    levels = tree.levels()
+    return (
+        tree if depth >= len(levels) - 1 else tree.subtree(splits=np.arange(len(tree)) < levels[depth].start)
+    )
+
+
 def prune_by_errors(tree: Nodes, class_weights: np.ndarray, also_keep: np.ndarray | None = None) -> Nodes:
     """Quinlan's rule: a split stays if it lowers a pessimistic estimate of the errors."""
     class_weighted = tree.stats * class_weights

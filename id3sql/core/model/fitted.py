@@ -20,6 +20,7 @@ from id3sql.core.model.intervals import Intervals
 from id3sql.core.model.metrics import Scores
 from id3sql.core.model.nodes import LEAF, MEAN, VARIANCE, Nodes, importances_of
 from id3sql.core.model.outputs import decide
+from id3sql.core.model.search import Search
 from id3sql.core.options import Options
 from id3sql.core.sql.query_log import Query
 
@@ -61,6 +62,7 @@ class FittedModel:
     supporting_queries: list[Query] = field(default_factory=list)
     intervals: Intervals | None = field(default=None, kw_only=True)
     baseline: Baseline | None = field(default=None, kw_only=True)
+    search: Search | None = field(default=None, kw_only=True)  # If `tune` chose the options.
 
     @functools.cached_property
     def classes(self) -> tuple[Any, ...]:
@@ -186,7 +188,6 @@ class ForestFigures:
 
     curve: tuple[tuple[int, float], ...] = ()  # The number of trees, and the score.
     permutation: tuple[float, ...] = ()  # In the order of the features.
-    search: tuple[tuple[float, ...], ...] = ()  # n_estimators, max_features, the score and `scoring`.
 
 
 @dataclass(eq=False, repr=False)
@@ -216,10 +217,6 @@ class FittedForest(FittedModel):
     def oob_score(self) -> float | None:
         """The accuracy, or R², out of the bag. `held_out` has the other measures."""
         return self.held_out.score if self.held_out and self.held_out.scope == "out-of-bag" else None
-
-    @property
-    def search_columns(self) -> list[str]:
-        return ["n_estimators", "max_features", "oob_score", str(self.options.scoring)]
 
 
 @dataclass(frozen=True)

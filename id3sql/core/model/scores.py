@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Figures = dict[str, np.ndarray]
+HIGHER_IS_BETTER = ("accuracy", "auc", "r2")
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +69,7 @@ class Scores:
 
     def loss(self, scoring: str) -> float:
         """That measure, turned so that less is better."""
-        return self.measure(scoring) * (-1 if scoring in ("accuracy", "auc", "r2") else 1)
+        return self.measure(scoring) * (-1 if scoring in HIGHER_IS_BETTER else 1)
 
     @property
     def confusion(self) -> pd.DataFrame | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,14 +23,14 @@ from id3sql.core.model.fitted import BoostingFigures
 from id3sql.core.model.metrics import Scores
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import DEFAULT_HOLDOUT, Options
-from id3sql.training.boosting.curves import Run, has_converged, mean_losses, n_raw_scores
+from id3sql.training.boosting.curves import Run, mean_losses, n_raw_scores
 from id3sql.training.boosting.defaults import growth_params, with_defaults
-from id3sql.training.held_out import merged_scores, plan_cv_splits
+from id3sql.training.boosting.in_step import RunsInStep
+from id3sql.training.held_out import merged_by_test, plan_cv_splits, pooled_scores
 
 _FOLDS_BELOW_ROWS = 5000  # A fifth of fewer rows is too few to stop by, so all rows take a turn.
 _REFIT_BELOW_ROWS = 200_000  # A larger table does not miss its holdout.
 _MAX_HELD_OUT_ROWS, _MAX_TRAINING_SAMPLE = 100_000, 10_000
-_ROUNDS_AT_ONCE = 5  # For a small table's folds, between the threads' meetings.
 _REFIT_ROUNDS = 1.1  # With all the rows, a few more rounds pay.
 
 
@@ -42,6 +42,20 @@ class Boosted:
     scored_rows: Sequence[tuple[Rows, np.ndarray]]  # Each run's held-out rows, with their scores.
 
 
+@dataclass(frozen=True)
+class Rounds:
+    """What the held-out rows say of up to some number of rounds. Without such rows, all is empty."""
+
+    best: int = 0  # The round of least held-out loss, or without early stopping the last.
+    held_out: Scores | None = None  # These four are as of that round.
+    fold_scores: Sequence[Scores] = ()
+    fold_losses: Sequence[float] = ()
+    scored_rows: Sequence[tuple[Rows, np.ndarray]] = ()
+    held_out_losses: tuple[float, ...] = ()  # By round, from round 0.
+    training_losses: tuple[float, ...] = ()
+    model: Run | None = None  # The one run, if it is the model itself.
+
+
 def needs_keys(table: TrainingTable, options: Options) -> bool:
     """Whether rows are drawn. A table of counts is expanded too, to be boosted as its rows would be."""
     draws_folds = _holds_out(options) and (options.time is None or table.grouped)
@@ -50,112 +64,111 @@ def needs_keys(table: TrainingTable, options: Options) -> bool:
 
 def boost(backend: BinnedBackend, options: Options) -> Boosted:
     """`options` have their defaults."""
-    cv_splits, skips_refit = _plan_cv_splits(backend, options)
-    with Workers(n_threads(options.memory)) as workers:
-        fit = _Fit(backend, options, workers, n_stores=max(sum(map(len, cv_splits)), 1))
-        held_out = {sample: fit.held_out_rows(sample) for cv_split in cv_splits for sample in cv_split}
+    fit = BoostingFit(backend)
+    [rounds] = fit.try_rounds(backend, options, [options.n_estimators])
+    return fit.finish(backend, options, rounds)
+
+
+class BoostingFit:
+    """The rows that the folds and the final model share; in a search, those of every setting.
+
+    Its methods take the backend under their own options, which have their defaults.
+    """
+
+    def __init__(self, backend: BinnedBackend) -> None:
+        options, self._table = backend.options, backend.table
+        self._cv_splits, self._skips_refit = _plan_cv_splits(backend, options)
+        samples = [sample for cv_split in self._cv_splits for sample in cv_split]
+        self._rows = BoostingRows(backend, n_raw_scores(self._table.mapper.n_classes), max(len(samples), 1))
+        self._training_samples: dict[Sample, Rows] = {}
+        held_out = {sample: self._held_out_rows(sample, options) for sample in samples}
         # A fold of a tiny table may have none of the rows, or all.
-        held_out = {
+        self._held_out = {
             sample: rows
             for sample, rows in held_out.items()
-            if rows.size and fit.training_sample(sample).size
+            if rows.size and self._training_sample(sample).size
         }
-        if not held_out and (options.time or options.holdout not in (None, "auto")):
+        if not self._held_out and (options.time or options.holdout not in (None, "auto")):
             raise Id3SqlError("No row fell into the holdout. Raise holdout, or use cv.")
-        runs, n_rounds = (
-            fit.boost_in_step(held_out, options.n_estimators, skips_refit) if held_out else ({}, 0)
+
+    def try_rounds(self, backend: BinnedBackend, options: Options, limits: Sequence[int]) -> list[Rounds]:
+        """Boost the folds, and take stock at each of the ascending limits on the rounds."""
+        if not self._held_out:
+            return [Rounds() for _ in limits]
+        with self._in_step(backend, options, self._held_out, self._skips_refit) as folds:
+            return [self._summed_up(backend, folds.runs, folds.boost_to(limit)) for limit in limits]
+
+    def finish(self, backend: BinnedBackend, options: Options, rounds: Rounds) -> Boosted:
+        """The model, which as a rule is boosted anew on all rows."""
+        model, n_rounds = rounds.model, rounds.best
+        if model is None:
+            n_rounds = _rounds_for_all_rows(options, rounds.best)
+            no_rows = self._training_sample(Sample()).part(slice(0))
+            with self._in_step(backend, options, {Sample(): no_rows}, keeps_trees=True) as whole:
+                whole.boost_to(n_rounds)
+            model = whole.runs[Sample()]
+        figures = BoostingFigures(
+            tuple(model.ensemble.base.tolist()),
+            model.ensemble.link,
+            held_out_losses=rounds.held_out_losses,
+            training_losses=rounds.training_losses or tuple(mean_losses([model.training]).tolist()),
+            is_refitted=bool(self._held_out) and not self._skips_refit,
         )
-        scores = None
-        if runs and options.validation is None:
-            by_test = [
-                [runs[each].metrics(n_rounds, backend.class_weights) for each in cv_split if each in runs]
-                for cv_split in cv_splits
-            ]
-            scores = merged_scores(by_test, backend.table.classes)
-        shown = list(runs.values())
-        scored_rows = [(run.held_out.rows, run.held_out_scores(n_rounds)) for run in shown]
-        if skips_refit and runs:
-            model = shown[0]
-        else:
-            n_rounds = _rounds_for_all_rows(options, n_rounds)
-            no_rows = fit.training_sample(Sample()).part(slice(0))
-            model = fit.boost_in_step({Sample(): no_rows}, n_rounds, keeps_trees=True)[0][Sample()]
-    figures = BoostingFigures(
-        tuple(model.ensemble.base.tolist()),
-        model.ensemble.link,
-        held_out_losses=tuple(mean_losses([run.held_out for run in shown]).tolist()),
-        training_losses=tuple(mean_losses([run.training for run in shown or [model]]).tolist()),
-        is_refitted=bool(runs) and not skips_refit,
-    )
-    return Boosted(model.booster.trees[: n_rounds * len(figures.base)], figures, scores, scored_rows)
+        trees = model.booster.trees[: n_rounds * len(figures.base)]
+        return Boosted(trees, figures, rounds.held_out, rounds.scored_rows)
 
+    def _summed_up(self, backend: BinnedBackend, runs: dict[Sample, Run], best: int) -> Rounds:
+        rounds = Rounds(
+            best,
+            scored_rows=[(run.held_out.rows, run.held_out_scores(best)) for run in runs.values()],
+            held_out_losses=tuple(mean_losses([run.held_out for run in runs.values()]).tolist()),
+            training_losses=tuple(mean_losses([run.training for run in runs.values()]).tolist()),
+            model=next(iter(runs.values())) if self._skips_refit else None,
+        )
+        if backend.options.validation is not None:
+            return rounds
+        tests = [[runs[each] for each in cv_split if each in runs] for cv_split in self._cv_splits]
+        by_test = merged_by_test(
+            [[run.metrics(best, backend.class_weights) for run in test] for test in tests]
+        )
+        classes = self._table.classes
+        return replace(
+            rounds,
+            fold_scores=[each.scores(classes, "holdout") for each in by_test] if len(by_test) > 1 else [],
+            fold_losses=[float(mean_losses([run.held_out for run in test])[best]) for test in tests if test],
+            held_out=pooled_scores(by_test, classes),
+        )
 
-class _Fit:
-    """What the boosting of the folds and of the final model share."""
-
-    def __init__(self, backend: BinnedBackend, options: Options, workers: Workers, n_stores: int) -> None:
-        self._backend, self._options, self._workers = backend, options, workers
-        self._mapper = backend.table.mapper
-        self._params = growth_params(options, backend.table)
-        self._rows = BoostingRows(backend, n_raw_scores(self._mapper.n_classes), n_stores)
-        self._training_samples: dict[Sample, Rows] = {}
-
-    def training_sample(self, sample: Sample) -> Rows:
+    def _training_sample(self, sample: Sample) -> Rows:
         if sample not in self._training_samples:
             self._training_samples[sample] = self._rows.sample(
                 functools.partial(drawn_by, sample), _MAX_TRAINING_SAMPLE
             )
         return self._training_samples[sample]
 
-    def held_out_rows(self, sample: Sample) -> Rows:
-        if self._options.validation is not None:
-            return validation_rows(self._backend.table, self._options, _MAX_HELD_OUT_ROWS)
+    def _held_out_rows(self, sample: Sample, options: Options) -> Rows:
+        if options.validation is not None:
+            return validation_rows(self._table, options, _MAX_HELD_OUT_ROWS)
         return self._rows.sample(sample.test_rows, _MAX_HELD_OUT_ROWS)
 
-    def boost_in_step(
-        self, held_out: dict[Sample, Rows], max_rounds: int, keeps_trees: bool
-    ) -> tuple[dict[Sample, Run], int]:
-        """Boost the samples in step. Also returns the round of least held-out loss, or else the last."""
-        options, workers, mapper = self._options, self._workers, self._mapper
+    @contextmanager
+    def _in_step(
+        self, backend: BinnedBackend, options: Options, held_out: dict[Sample, Rows], keeps_trees: bool
+    ) -> Iterator[RunsInStep]:
+        """A run for each sample, with its threads and its store of rows."""
+        mapper, params = self._table.mapper, growth_params(options, self._table)
         # The threads share the rows of a large table, and the folds of a small one.
         is_small = self._rows.are_in_memory and n_shards(mapper.n_rows, len(mapper.features), 2) == 1
-        n_parallel = min(workers.n_threads, len(held_out)) if is_small else 1
-        with ExitStack() as stores:
-            runs, histograms = {}, [new_histograms(self._params) for _ in range(n_parallel)]
+        with Workers(n_threads(options.memory)) as workers, ExitStack() as stores:
+            n_parallel = min(workers.n_threads, len(held_out)) if is_small else 1
+            runs, histograms = {}, [new_histograms(params) for _ in range(n_parallel)]
             for index, (sample, rows) in enumerate(held_out.items()):
                 opened = self._rows.store(
-                    sample, self._params, histograms[index % n_parallel], Workers(1) if is_small else workers
+                    sample, params, histograms[index % n_parallel], Workers(1) if is_small else workers
                 )
                 store = stores.enter_context(opened)
-                runs[sample] = Run(store, mapper, options, self.training_sample(sample), rows, keeps_trees)
-            return runs, self._add_rounds(list(runs.values()), max_rounds, n_parallel)
-
-    def _add_rounds(self, runs: list[Run], max_rounds: int, n_parallel: int) -> int:
-        options, progress = self._options, self._backend.context.progress
-
-        def add_rounds(thread: int, count: int) -> None:
-            for run in runs[thread::n_parallel]:
-                run.add_rounds(count, self._workers)
-
-        # The rule is applied round by round, so how many rounds are added at once changes nothing.
-        at_once, best = _ROUNDS_AT_ONCE if n_parallel > 1 else 1, 1
-        for done in range(0, max_rounds, at_once):
-            self._workers.map(
-                functools.partial(add_rounds, count=min(at_once, max_rounds - done)), n_parallel
-            )
-            held_out, stops = mean_losses([run.held_out for run in runs]), False
-            for last in range(done + 1, runs[0].n_rounds + 1):
-                may_stop = options.early_stopping and len(held_out) > 0
-                best = best if may_stop and held_out[best] <= held_out[last] else last
-                if stops := may_stop and has_converged(held_out[: last + 1], options.learning_rate or 1.0):
-                    break
-            for run in runs:
-                run.forget_all_but(best, last)
-            detail = f", held-out loss {held_out[last]:.4g}" if len(held_out) else f" of {max_rounds:,}"
-            progress.show(f"round {last:,}{detail}")
-            if stops:
-                break
-        return best
+                runs[sample] = Run(store, mapper, options, self._training_sample(sample), rows, keeps_trees)
+            yield RunsInStep(runs, options, workers, n_parallel, backend.context.progress)
 
 
 def _rounds_for_all_rows(options: Options, best_round: int) -> int:
