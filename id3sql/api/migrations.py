@@ -21,3 +21,20 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         ]
         figures = {**figures, "search": search}
     return {**content, "options": options, "summary": summary, "figures": figures}
+
+
+def with_search_apart(content: dict[str, Any]) -> dict[str, Any]:
+    """When only forests could be searched, their figures held the results."""
+    figures = dict(content["figures"] or {})
+    results = [
+        [[size, count], measure, None, score] for size, count, score, measure in figures.pop("search", ())
+    ]
+    if not results:
+        return {**content, "figures": figures}
+    search = {
+        "names": ["n_estimators", "max_features"],
+        "scoring": content["options"]["scoring"],
+        "scope": content["held_out"]["scope"],
+        "results": results,
+    }
+    return {**content, "figures": figures, "search": search}

@@ -18,11 +18,12 @@ import xxhash
 from id3sql.api.boosting import BoostedModel
 from id3sql.api.evaluation import Evaluation
 from id3sql.api.forest import ForestModel
-from id3sql.api.migrations import from_format_1
+from id3sql.api.migrations import from_format_1, with_search_apart
 from id3sql.api.model import Model
 from id3sql.api.stored_arrays import TooLargeError, unpacked_json
 from id3sql.api.stored_baseline import baseline_content, read_baseline
 from id3sql.api.stored_features import feature_content, read_feature
+from id3sql.api.stored_search import read_search, search_content
 from id3sql.api.stored_trees import read_trees, trees_content
 from id3sql.api.tree import TreeModel
 from id3sql.core.atomic import replacing
@@ -83,10 +84,14 @@ def load(path: str | os.PathLike[str]) -> Any:
         if not untouched and xxhash.xxh64_hexdigest(_canonical(document["model"])) != document["checksum"]:
             raise ValueError("its checksum does not match")
         if document["version"] == 1:
-            return _model(from_format_1(document["model"]))
-        if document["version"] != VERSION:
+            content = from_format_1(document["model"])
+        elif document["version"] == VERSION:
+            content = document["model"] | {
+                key: unpacked_json(document["model"].get(key)) for key in _BULKY_KEYS
+            }
+        else:
             raise ValueError("its version is unknown")
-        content = document["model"] | {key: unpacked_json(document["model"].get(key)) for key in _BULKY_KEYS}
+        content = with_search_apart(content)
         return _with_extras(_model(content), content)
     except (TooLargeError, MemoryError) as error:
         raise Id3SqlError(
@@ -130,6 +135,7 @@ def _content(model: Model) -> dict[str, Any]:
         "trees": trees_content(model.nodes_by_tree, model.features),
         "baseline": model.baseline and baseline_content(model.baseline),
         "intervals": model.intervals and _intervals_content(model.intervals, model.features),
+        "search": model.search and search_content(model.search),
         **({} if model.file_defaults == NO_DEFAULTS else {"file_defaults": model.file_defaults._asdict()}),
     }
 
@@ -180,7 +186,10 @@ def _with_extras(model: Model, content: dict[str, Any]) -> Model:
         if intervals.quantiles.ndim != 1 or len(intervals.quantiles) < 2:
             raise ValueError("its intervals have no quantiles")
     return replace(
-        model, baseline=baseline and read_baseline(baseline, model.used_features), intervals=intervals
+        model,
+        baseline=baseline and read_baseline(baseline, model.used_features),
+        intervals=intervals,
+        search=read_search(content["search"]) if content.get("search") else None,
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from id3sql.api.boosting import boosted_model
 from id3sql.api.fit import tree_model
 from id3sql.api.fit_forest import forest_model
+from id3sql.api.forest import ForestModel
 from id3sql.api.model import Model
 from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.protocol import Backend
@@ -158,7 +159,7 @@ def _finish_tree(
     return tree_model(backend, options, learned, test_folds, held_out)
 
 
-def _finish_forest(backend: BinnedBackend, options: Options) -> Model:
+def _finish_forest(backend: BinnedBackend, options: Options) -> ForestModel:
     backend = _for_winner(backend, options)
     [scored] = scored_forests(backend, [options])
     return forest_model(backend, scored)

@@ -53,5 +53,5 @@ def search_elements(model: FittedModel) -> list[Element]:
 
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ",".join(f"{label}={weight}" for label, weight in value.items())
+        return ",".join(sorted(f"{label}={weight}".removesuffix(".0") for label, weight in value.items()))
     return "default" if value is None else str(value)

@@ -85,7 +85,7 @@ def fold_metrics(
     """For each setting, how well a forest of the rows that `fold` draws predicts its test rows."""
     plain = bootstraps(settings[0], max(each.n_estimators for each in settings))
     samples = [FoldBootstrap(bootstrap=each.bootstrap, within=fold) for each in plain]
-    found = {}
+    found: dict[str, MetricAccumulator] = {}
     for group, learned in grow_forests(backend, settings, samples):
         backend.context.progress.show("scoring the fold")
         sizes = sorted({each.n_estimators for each in group})
