@@ -215,6 +215,8 @@ def test_a_tie_goes_to_the_simpler_setting():
     results = id3sql.tune(frame, "y", grid=grid, strategy="kernel").search_results
     assert list(results.max_depth) == [1, 1, 5, 5, None, None, 0, 0]
     assert list(results.min_samples_leaf) == [4, 1] * 4
+    weighted = id3sql.tune(frame, "y", grid={"class_weight": ["balanced", None]}, strategy="kernel")
+    assert weighted.best_params == {"class_weight": None}
 
 
 def test_the_default_grid_leaves_out_what_is_fixed():

@@ -90,6 +90,7 @@ def complexity(options: Options) -> tuple[float, ...]:
         -(options.min_samples_leaf or 0),
         -(options.min_gain or 0),
         options.prune == "none",
+        options.class_weight is not None,
         -(options.l2_regularization or 0),
         options.max_features if isinstance(options.max_features, int) else math.inf,
     )
