@@ -196,7 +196,7 @@ class _Regressor(RegressorMixin, _Estimator):
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Tree(_Estimator):
     prune: str | None = None
-    strategy: str = Options.strategy
+    strategy: str = "kernel"  # Searches and pipelines fit many times, and read no SQL.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -23,6 +23,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.spark)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_fits_stay_in_sql():
+    """Otherwise a test's backend would depend on how many tests ran before it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("id3sql.backends.choice.FITS_BEFORE_COMPILING", float("inf"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():

@@ -1,6 +1,7 @@
 """On random tables SQL, the kernel and a naive learner agree, and only the data decides a tree."""
 
 import datetime
+import itertools
 import zlib
 
 import pyarrow as pa
@@ -184,3 +185,17 @@ def test_histograms_taken_by_subtraction_give_the_same_tree(algorithm, weights):
     options = {"algorithm": algorithm, "weight": weights and "w", "max_depth": 7, "prune": "none"}
     by_sql, by_kernel = (id3sql.fit(table, "y", strategy=each, **options) for each in ("sql", "kernel"))
     assert_same_trees(by_sql, by_kernel)
+
+
+@pytest.mark.parametrize("options", [{}, {"algorithm": "cart"}, {"task": "regression", "max_depth": 3}])
+def test_later_small_fits_take_the_kernel_and_give_the_same_model(monkeypatch, options):
+    monkeypatch.setattr("id3sql.backends.choice._small_fits", itertools.count())
+    monkeypatch.setattr("id3sql.backends.choice.FITS_BEFORE_COMPILING", 1)
+    table = random_table(4, 1500, 0 if "task" in options else 3)
+    first, later = (id3sql.fit(table, "y", **options) for _ in range(2))
+    assert first.summary.splits_by_kernel == 0 < later.summary.splits_by_kernel
+    assert_same_trees(first, later)
+    assert first.drift(table[:700])["psi"].tolist() == pytest.approx(later.drift(table[:700])["psi"].tolist())
+    # The folds would differ, and a worked example is there to show its SQL.
+    assert id3sql.fit(table[:300], "y", **{**options, "max_depth": 2}, cv=2).summary.splits_by_kernel == 0
+    assert id3sql.fit(table[:50], "y", **options).summary.splits_by_kernel == 0

@@ -13,7 +13,11 @@ from sparking import to_spark
 from test_known_trees import PUBLISHED, WEKA, as_text
 
 import id3sql
+from id3sql.backends.binned.spark.engine import SparkEngine
 from id3sql.backends.binned.spark.pickling import dumps
+from id3sql.core.data.columns import Column
+from id3sql.io.spark.estimates import estimate_size
+from id3sql.io.spark.source import SparkSource
 
 
 @pytest.fixture
@@ -95,8 +99,37 @@ def test_a_large_wide_table_gives_the_same_tree_in_place(spark, tmp_path, n_clas
     assert_same_trees(model, id3sql.fit(table, "y", strategy="kernel", **options))
 
 
+@pytest.mark.parametrize("name", ["gini-min-leaf", pytest.param("variance", marks=pytest.mark.slow)])
+def test_spark_scores_many_counts_as_the_driver_scores_few(spark, tmp_path, distributed, monkeypatch, name):
+    options = {**{**CLASSIFICATION_OPTIONS, **REGRESSION_OPTIONS}[name], "max_depth": 3}
+    frame = to_spark(spark, random_table(3, 600, 0 if name in REGRESSION_OPTIONS else 3), tmp_path)
+    by_driver = id3sql.fit(frame, "y", **options)
+    monkeypatch.setattr("id3sql.backends.binned.backend._MAX_COLLECTED_COUNTS", 0)
+    by_spark = id3sql.fit(frame, "y", **options)
+    assert_same_trees(by_spark, by_driver)
+    assert "FROM id3sql_histograms_" in by_spark.queries[0].sql
+    assert "FROM histograms" in by_driver.queries[0].sql
+
+
+def test_sizes_are_estimated_from_the_plan(spark, tmp_path):
+    small, large = to_spark(spark, random_table(1, 3000), tmp_path), spark.range(10**7)
+    assert estimate_size(large) == (pytest.approx(8e7, rel=0.01), True)
+    assert estimate_size(large.join(spark.range(5), "id").where("id > 1")).is_large
+    assert not estimate_size(large.limit(10)).is_large
+    assert not estimate_size(small.crossJoin(spark.range(10**4))).is_large  # Its tables are small.
+
+
+def test_a_joins_many_partitions_become_few_tasks(spark):
+    source = SparkSource(spark.range(5000, numPartitions=200).selectExpr("id % 7 AS x"))
+    with SparkEngine(source, [Column("x", "integer", False)], 2**30, []) as engine:
+        sizes = engine.collect(engine.scan().map(lambda blocks: [sum(len(block[0]) for block in blocks)]))
+        assert sum(sizes) == 5000 and len(sizes) == 2 * engine.slots
+
+
 @pytest.mark.parametrize("n_partitions", [1, pytest.param(5, marks=pytest.mark.slow)])
-def test_partitioning_changes_neither_tree_nor_folds(spark, tmp_path, distributed, n_partitions):
+def test_partitioning_changes_neither_tree_nor_folds(spark, tmp_path, distributed, monkeypatch, n_partitions):
+    if n_partitions > 1:  # As on a large cluster, an executor merges the partitions' results.
+        monkeypatch.setattr("id3sql.backends.binned.spark.engine._MAX_COLLECTED_PARTITIONS", 0)
     table, options = random_table(1, 3000, 3), {"algorithm": "cart", "cv": 2, "max_bins": 8}
     frame = to_spark(spark, shuffled(table, n_partitions), tmp_path).repartition(n_partitions)
     model, expected = id3sql.fit(frame, "y", **options), id3sql.fit(table, "y", **options)

@@ -55,6 +55,7 @@ def test_views_caches_and_settings_are_as_before(spark, tmp_path, monkeypatch, p
         return download(frame)
 
     frame, download = to_spark(spark, random_table(1, 800), tmp_path), engine.download
+    monkeypatch.setattr("id3sql.backends.binned.backend._MAX_COLLECTED_COUNTS", 0)  # So that it makes a view.
     before = state()
     if failure is None:
         id3sql.fit(frame, "y", max_depth=1)

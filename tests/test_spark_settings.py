@@ -47,6 +47,7 @@ def assert_every_route_is_right(spark, frame, table, monkeypatch):
     scored = ml.DecisionTreeClassificationModel(model).transform(frame)
     assert column(scored, "indexedLabel") == list(map(model.classes.index, table["y"].to_pylist()))
     monkeypatch.setattr("id3sql.backends.choice.SMALL_CELLS", 0)
+    monkeypatch.setattr("id3sql.backends.binned.backend._MAX_COLLECTED_COUNTS", 0)
     for strategy in ("auto", "sql"):
         assert id3sql.fit(frame, "y", strategy=strategy, **options).root == model.root
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 
 from id3sql.backends.binned.backend import BinnedBackend
+from id3sql.backends.binned.boosting.placing import placed_for_boosting
 from id3sql.backends.binned.encoding import encode_table
 from id3sql.backends.binned.engine import Blocks, Engine
 from id3sql.backends.binned.threads import ThreadEngine
@@ -17,6 +18,7 @@ from id3sql.backends.in_place.backend import open_in_place
 from id3sql.backends.in_place.tables import SqlTable, database_table, loaded_table
 from id3sql.backends.protocol import Backend, FitContext
 from id3sql.core.data.columns import Column
+from id3sql.core.data.repeats import SAMPLED_PATTERNS
 from id3sql.core.data.schema import Schema
 from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
@@ -33,6 +35,9 @@ SMALL_CELLS = 110_000
 _SMALL_CELLS_IN_ALL_TREES = 700_000
 _SMALL_CLASSES, _SMALL_FEATURES = 100, 200  # Beyond these, planning the statements takes longer.
 _BYTES_A_CELL = 8
+# A process that goes on fitting small tables repays the compiler, so only its first fits do without.
+FITS_BEFORE_COMPILING = 3
+_small_fits = itertools.count()
 
 
 class Choice(NamedTuple):
@@ -63,7 +68,11 @@ def choose_backend(source: Any, schema: Schema, options: Options, learner: str) 
     if not automatic:
         return Choice(in_place, batches)
     first = _first_batches(batches, SMALL_CELLS // len(schema.features))
-    return Choice(_is_small(first, schema, options), itertools.chain(first, batches))
+    n_rows = sum(map(len, first))
+    # Without folds, and on too few rows for any sample to be drawn, both backends give the very same model.
+    may_compile = TEXTBOOK_BELOW_ROWS <= n_rows <= SAMPLED_PATTERNS and _n_trees(options, n_rows) == 1
+    in_place = _is_small(first, schema, options) and (not may_compile or _is_an_early_fit())
+    return Choice(in_place, itertools.chain(first, batches))
 
 
 @contextmanager
@@ -84,9 +93,11 @@ def open_backend(
         return
     with open_engine(source, batches, schema.columns, options.memory, context.notes) as (engine, scanned):
         table, rows = encode_table(engine, scanned, source, schema, context, needs_keys)
+        if learner == "boosting":
+            rows = placed_for_boosting(rows, table.mapper, context)
         n_cells = rows.n_rows * len(table.mapper.features) * options.n_estimators
         is_small = learner == "forest" and batches is not None and n_cells <= _SMALL_CELLS_IN_ALL_TREES
-        by_sql = options.strategy == "sql" or (options.strategy == "auto" and is_small)
+        by_sql = options.strategy == "sql" or (options.strategy == "auto" and is_small and _is_an_early_fit())
         yield BinnedBackend(table, context, rows, uses_kernel=not by_sql)
 
 
@@ -121,8 +132,12 @@ def open_engine(
         return
     from id3sql.backends.binned.spark.engine import SparkEngine
 
-    with SparkEngine(source, columns, notes) as spark:
+    with SparkEngine(source, columns, memory, notes) as spark:
         yield spark, spark.scan()
+
+
+def _is_an_early_fit() -> bool:
+    return next(_small_fits) < FITS_BEFORE_COMPILING
 
 
 def _names(columns: Sequence[Column]) -> list[str]:

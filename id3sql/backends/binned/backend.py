@@ -11,6 +11,7 @@ import numpy as np
 from id3sql.backends.binned.code_counts import count_codes
 from id3sql.backends.binned.counting import LevelCounter
 from id3sql.backends.binned.encoding import EncodedRows
+from id3sql.backends.binned.engine import Blocks, Engine
 from id3sql.backends.binned.held_out_rows import draw_rows, held_out_predictions
 from id3sql.backends.binned.scanning import sum_by_node
 from id3sql.backends.binned.subtrees import grow_in_tasks, row_budget
@@ -34,6 +35,9 @@ from id3sql.queries.score import score_ctes
 from id3sql.queries.score_spec import ScoreSpec
 from id3sql.queries.statement import statement
 
+# Spark takes half a second to plan and run a level's statement. The driver scores this many counts sooner.
+_MAX_COLLECTED_COUNTS = 1_000_000
+
 
 class BinnedBackend(Backend):
     """With `uses_kernel` False, SQL scores every node."""
@@ -53,9 +57,11 @@ class BinnedBackend(Backend):
     def score_level(self, level: Level, final: FinalSelect, purpose: str, **measures: bool) -> LevelResult:
         config = level.config
         check_statement(config.features, config.params, self.context.options.memory)
+        counter = LevelCounter(level, self.rows.task_memory)
+        engine, counts = self._count_level(counter)
         classes = [str(label) for label in range(config.params.n_classes)]
         spec = ScoreSpec(
-            self.engine.functions,
+            engine.functions,
             config.params,
             config.features,
             feature_literals=[str(index) for index in range(len(config.features))],
@@ -68,14 +74,13 @@ class BinnedBackend(Backend):
             counts_unweighted=True,
             **measures,
         )
-        counter = LevelCounter(level, self.rows.task_memory)
         # The root's histogram is that of the whole table, so `code_counts` needs no pass of its own.
         counts_root = final is best_splits and level.open.indices[0] == 0 and config.samples[0].is_whole
         final = best_splits_and_root if counts_root else final
-        sql = statement(self.engine.table_name, score_ctes(spec), final(spec, ["value"]))
+        sql = statement(engine.table_name, score_ctes(spec), final(spec, ["value"]))
         n_tasks = min(math.ceil(counter.n_counts / COUNTS_A_TASK), len(level.open))
         with self.context.log.running(sql, purpose):
-            result = self.engine.query(sql, self.rows.blocks.map(counter), counter.schema, n_tasks)
+            result = engine.query(sql, counts, counter.schema, n_tasks)
         found = {name: result_column(result, name) for name in result.column_names}
         if not counts_root:
             return found
@@ -84,6 +89,14 @@ class BinnedBackend(Backend):
         self._code_counts = np.zeros(self._first_bin[-1])
         self._code_counts[bins] = found["n_rows"][at_root]
         return {name: column[wins] for name, column in found.items()}
+
+    def _count_level(self, counter: LevelCounter) -> tuple[Engine, Blocks]:
+        """The engine that should run a level's statement, and the counts as it holds them."""
+        engine, counts = self.engine, self.rows.blocks.map(counter)
+        are_few = counter.max_rows(counts.max_partitions) <= _MAX_COLLECTED_COUNTS
+        if engine.local is not engine and are_few and self.context.options.strategy != "sql":
+            return engine.local, Blocks(tuple(engine.collect(counts)))
+        return engine, counts
 
     def code_counts(self, features: Sequence[int]) -> list[np.ndarray]:
         counts = self._code_counts

@@ -6,24 +6,27 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from id3sql.core.compiling import compiled
 from id3sql.core.data.bin_mapper import Rows
-from id3sql.kernel.level_histogram import NodeRows, add_rows, new_histograms
 
 _COMPILE_FROM_CELLS = 400_000
 
 
 def count_codes(first_bin: np.ndarray, blocks: Iterable[Rows]) -> Iterator[np.ndarray]:
     """The features' codes one after another, each from its entry in `first_bin`."""
-    histogram, none = new_histograms(1, first_bin[-1], 1), np.empty(0)
-    features = np.arange(len(first_bin) - 1, dtype=np.int32)[None]
+    counts = np.zeros(first_bin[-1])
     for block in blocks:
         if block.codes.size < _COMPILE_FROM_CELLS:
-            weights = None if block.weight is None else np.repeat(block.weight, features.size)
-            histogram[0, :, 0, 0] += np.bincount(
-                (block.codes + first_bin[:-1]).ravel(), weights, first_bin[-1]
-            )
-            continue
-        nodes, weights = np.zeros(block.size, np.int32), none if block.weight is None else block.weight
-        rows = NodeRows(block.codes, nodes, np.empty(0, np.int16), none, weights)
-        add_rows(histogram, rows, features, first_bin, none)
-    yield histogram[0, :, 0, 0]
+            weights = None if block.weight is None else np.repeat(block.weight, block.codes.shape[1])
+            counts += np.bincount((block.codes + first_bin[:-1]).ravel(), weights, len(counts))
+        else:
+            weights = np.empty(0) if block.weight is None else block.weight
+            compiled(_add_codes)(counts, block.codes, weights, first_bin)
+    yield counts
+
+
+def _add_codes(counts: np.ndarray, codes: np.ndarray, weights: np.ndarray, first_bin: np.ndarray) -> None:
+    for row in range(len(codes)):
+        weight = weights[row] if len(weights) else 1.0
+        for feature in range(codes.shape[1]):
+            counts[first_bin[feature] + codes[row, feature]] += weight

@@ -32,7 +32,12 @@ class LevelCounter:
         n_values = level.open.records[:, record.N_UNWEIGHTED].sum(dtype=np.int64) * self.candidates.shape[1]
         # Histograms save nothing on few rows, or if they have more cells than the rows have values.
         self.is_dense = n_values >= max(n_cells, _COMPILE_FROM_CELLS) and 100 * n_cells <= task_memory
-        self.n_counts = int(min(n_cells, n_values))
+        self.n_counts = int(min(n_cells, n_values))  # Once they are summed.
+        self._n_values = int(n_values)
+
+    def max_rows(self, n_partitions: int) -> int:
+        """How many rows it gives at most, before they are summed."""
+        return min(self.n_counts * n_partitions, self._n_values) if self.is_dense else self._n_values
 
     def __call__(self, blocks: Iterable[Rows]) -> Iterator[pa.RecordBatch]:
         parts = (self._open_rows(block, tree) for block in blocks for tree in self.router.trees)

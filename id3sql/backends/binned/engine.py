@@ -23,6 +23,7 @@ class Blocks:
 
     stored: Any
     steps: tuple[Step, ...] = ()
+    max_partitions: int = 1  # Kept by an engine that has to choose by it.
 
     def map(self, step: Step) -> Blocks:
         return replace(self, steps=(*self.steps, step))
@@ -73,6 +74,11 @@ class Engine(ABC):
     @abstractmethod
     def query(self, sql: str, batches: Blocks, schema: pa.Schema, n_tasks: int) -> pa.Table:
         """Run a statement over blocks that are Arrow batches with a column `node`."""
+
+    @property
+    def local(self) -> Engine:
+        """An engine in this process, for blocks that were collected from this one."""
+        return self
 
     def reduce(self, blocks: Blocks, merge: Callable[[Any, Any], Any]) -> Any:
         """Merge all items into one; None if there are none."""

@@ -9,6 +9,7 @@ import queue
 import tempfile
 import threading
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +18,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from id3sql.backends.binned.engine import Blocks, Engine, run_steps
+from id3sql.backends.binned.engine import Blocks, Engine, Step, run_steps
 from id3sql.backends.private_duckdb import PrivateDuckDb, n_threads
 from id3sql.core.data.columns import Column
 from id3sql.core.data.conversion import batch_cells
@@ -122,9 +123,23 @@ class ThreadEngine(Engine):
         return self.cleanup.enter_context(PrivateDuckDb(self.memory_limit))
 
     def _run(self, blocks: Blocks, take: Callable[[Any], None]) -> None:
+        grouped, stored = isinstance(blocks.stored, list), iter(blocks.stored)
+        first = deque(itertools.islice(stored, 2))
+        if len(first) > 1:
+            # Each is let go of as it is handed on.
+            items = itertools.chain((first.popleft() for _ in range(2)), stored)
+            self._run_on_threads(blocks.steps, items, grouped, take)
+            return
+        for partition in first if grouped else [first]:  # Starting threads would take longer than this.
+            for item in run_steps(blocks.steps, partition):
+                take(item)
+
+    def _run_on_threads(
+        self, steps: Sequence[Step], stored: Iterator[Any], grouped: bool, take: Callable[[Any], None]
+    ) -> None:
         def work(partition: Iterable[Any]) -> None:
             try:
-                for item in self._until_stopped(run_steps(blocks.steps, self._until_stopped(partition))):
+                for item in self._until_stopped(run_steps(steps, self._until_stopped(partition))):
                     take(item)
             except _Stopped:
                 pass
@@ -133,13 +148,12 @@ class ThreadEngine(Engine):
                 raise
 
         waiting: queue.Queue[Any] = queue.Queue(1)
-        grouped = isinstance(blocks.stored, list)
-        partitions = blocks.stored if grouped else [self._taken(waiting) for _ in range(self.slots)]
+        partitions = stored if grouped else [self._taken(waiting) for _ in range(self.slots)]
         with ThreadPoolExecutor(self.slots) as pool:
             try:
                 running = [pool.submit(work, partition) for partition in partitions]
                 if not grouped:  # This thread reads, since a database's connection may be bound to it.
-                    self._feed(waiting, itertools.chain(blocks.stored, [_END] * self.slots))
+                    self._feed(waiting, itertools.chain(stored, [_END] * self.slots))
                 for each in running:
                     each.result()
             except BaseException:

@@ -20,6 +20,10 @@ def threshold_bits(
     A high code of 0 sets the missing against the rest. All features are done at once, since a forest of
     wide tables would otherwise spend longer here than growing.
     """
+    if len(chosen) == 0:
+        return np.empty(0, np.int64)
+    used = np.flatnonzero(np.bincount(chosen))
+    features, chosen = [features[index] for index in used.tolist()], np.searchsorted(used, chosen)
     edges = [np.zeros(0) if feature.categorical else feature.edges for feature in features]
     bits = np.concatenate([*(each.view(np.int64) for each in edges), np.zeros(1, np.int64)])
     first = np.cumsum([0, *map(len, edges)])[chosen]

@@ -7,6 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 
+def n_raw_scores(n_classes: int) -> int:
+    """Of a boosted model."""
+    return n_classes if n_classes > 2 else 1
+
+
 class Ensemble(NamedTuple):
     """The raw scores are `base` plus the trees' values over `divisor`. A forest divides by its size.
 

@@ -10,7 +10,7 @@ import numpy as np
 from id3sql.backends.binned.boosting.in_memory import Workers
 from id3sql.backends.binned.boosting.store import RowStore
 from id3sql.core.data.bin_mapper import BinMapper, Rows
-from id3sql.core.model.ensemble import Ensemble
+from id3sql.core.model.ensemble import Ensemble, n_raw_scores
 from id3sql.core.model.metrics import MetricAccumulator
 from id3sql.core.model.outputs import decide
 from id3sql.core.options import Options
@@ -92,10 +92,6 @@ class Run:
         for curve in self._curves:
             curve.extend(self.booster)
         self._kept_scores[self.n_rounds] = self.held_out.shard.scores.copy()
-
-
-def n_raw_scores(n_classes: int) -> int:
-    return n_classes if n_classes > 2 else 1
 
 
 def mean_losses(curves: Sequence[Curve]) -> np.ndarray:

@@ -19,11 +19,12 @@ from id3sql.core.data.bin_mapper import Rows
 from id3sql.core.data.sampling import Sample
 from id3sql.core.data.training_table import TrainingTable
 from id3sql.core.errors import Id3SqlError
+from id3sql.core.model.ensemble import n_raw_scores
 from id3sql.core.model.fitted import BoostingFigures
 from id3sql.core.model.metrics import Scores
 from id3sql.core.model.nodes import Nodes
 from id3sql.core.options import DEFAULT_HOLDOUT, Options
-from id3sql.training.boosting.curves import Run, mean_losses, n_raw_scores
+from id3sql.training.boosting.curves import Run, mean_losses
 from id3sql.training.boosting.defaults import growth_params, with_defaults
 from id3sql.training.boosting.in_step import RunsInStep
 from id3sql.training.held_out import merged_by_test, plan_cv_splits, pooled_scores

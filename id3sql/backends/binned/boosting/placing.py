@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,27 +13,42 @@ from id3sql.backends.binned.backend import BinnedBackend
 from id3sql.backends.binned.boosting.in_memory import InMemoryStore, Workers
 from id3sql.backends.binned.boosting.store import RowStore
 from id3sql.backends.binned.boosting.streamed import StreamedStore
+from id3sql.backends.binned.encoding import EncodedRows
+from id3sql.backends.binned.engine import Blocks
 from id3sql.backends.binned.held_out_rows import sample_rows
-from id3sql.core.data.bin_mapper import Rows
+from id3sql.backends.protocol import FitContext
+from id3sql.core.data.bin_mapper import BinMapper, Rows
 from id3sql.core.data.sampling import Sample
+from id3sql.core.model.ensemble import n_raw_scores
 from id3sql.kernel.boosting.shard import row_bytes
 from id3sql.kernel.boosting.tree import GrowthParams
 
 Picker = Callable[[Rows], np.ndarray | None]  # The numbers of some rows; None for all.
 
 
+def placed_for_boosting(rows: EncodedRows, mapper: BinMapper, context: FitContext) -> EncodedRows:
+    """Rows that fit `memory_limit` are fetched once, and Spark has no more to do."""
+    engine = rows.engine
+    if engine.local is engine or _bytes_in_memory(rows, mapper, n_stores=1) > context.options.memory:
+        return rows
+    context.progress.show("gathering the binned rows")
+    blocks = engine.fetch(rows.blocks, rows.n_rows * (rows.row_bytes + 24))
+    return replace(rows, engine=engine.local, blocks=Blocks(tuple(blocks)))
+
+
+def _bytes_in_memory(rows: EncodedRows, mapper: BinMapper, n_stores: int) -> int:
+    in_a_store = row_bytes(mapper.code_bytes, n_raw_scores(mapper.n_classes))
+    return rows.n_rows * (rows.row_bytes + n_stores * in_a_store)
+
+
 class BoostingRows:
-    """The encoded table. If it fits `memory_limit`, it is fetched once, and the engine has no more to do."""
+    """The encoded table: as arrays if its stores fit `memory_limit`, and else as the engine's blocks."""
 
     def __init__(self, backend: BinnedBackend, n_scores: int, n_stores: int) -> None:
         """`n_stores` is how many will be open at once."""
         self._backend, self._n_scores = backend, n_scores
-        rows, mapper = backend.rows, backend.table.mapper
-        self._blocks: list[Rows] | None = None
-        needed = rows.n_rows * (rows.row_bytes + n_stores * row_bytes(mapper.code_bytes, n_scores))
-        if needed <= backend.options.memory:
-            backend.context.progress.show("gathering the binned rows")
-            self._blocks = backend.engine.fetch(rows.blocks, rows.n_rows * (rows.row_bytes + 24))
+        fits = _bytes_in_memory(backend.rows, backend.table.mapper, n_stores) <= backend.options.memory
+        self._blocks: list[Rows] | None = backend.engine.collect(backend.rows.blocks) if fits else None
 
     @property
     def are_in_memory(self) -> bool:

@@ -31,8 +31,6 @@ from id3sql.kernel.boosting.shard import Shard, ShardRows, TreeTask
 from id3sql.kernel.boosting.tree import N_BATCH, GrowingTree, GrowthParams, used_part
 from id3sql.kernel.predictor import Predictor
 
-_COLLECTED_UP_TO_TASKS = 16  # More histograms than this are summed by an executor.
-
 
 @dataclass(frozen=True)
 class _Pass:
@@ -153,9 +151,7 @@ class StreamedStore(RowStore):
             self._engine.coalesce(blocks).map(step),
             functools.partial(_merge_results, step.merge),
         )
-        if self._engine.slots > _COLLECTED_UP_TO_TASKS:
-            return self._engine.reduce(results, merge)
-        return functools.reduce(merge, self._engine.collect(results))
+        return self._engine.reduce(results, merge)
 
 
 def _named(blocks: Iterable[Rows]) -> Iterator[tuple[str, Rows] | str]:

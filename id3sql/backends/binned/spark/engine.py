@@ -11,7 +11,6 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +19,7 @@ from id3sql.backends.binned.engine import Blocks, Engine, Step, run_steps
 from id3sql.backends.binned.spark import serialized_blocks
 from id3sql.backends.binned.spark.code_distribution import distribute, worker_errors
 from id3sql.backends.binned.spark.row_encoding import RowEncoding
+from id3sql.backends.binned.threads import ThreadEngine
 from id3sql.core.data.columns import Column
 from id3sql.core.errors import source_changed
 from id3sql.core.sql.functions import SPARK_FUNCTIONS
@@ -29,6 +29,10 @@ from id3sql.io.spark.transfer import download, download_batches, schema_text
 from id3sql.queries.profile import checksum
 
 _MAX_COLLECTED_BYTES = 200 * 2**20  # Spark's driver has a heap of 1 GB by default.
+# The driver merges this many partitions' results; fewer of a wide table, whose profiles are large.
+_MAX_COLLECTED_PARTITIONS, _MAX_COLLECTED_COLUMNS = 16, 1000
+_INPUT_BYTES_A_TASK = 32 * 2**20
+_DESERIALIZE = (serialized_blocks.deserialize,)
 _RECOUNT_SECONDS = 60  # A cluster may scale between fits.
 _slots_of: weakref.WeakKeyDictionary[Any, tuple[float, int]] = weakref.WeakKeyDictionary()
 
@@ -39,10 +43,13 @@ class SparkEngine(Engine):
     caches_cheaply = False
     functions = SPARK_FUNCTIONS
 
-    def __init__(self, source: SparkSource, columns: Sequence[Column], notes: list[str]) -> None:
+    def __init__(
+        self, source: SparkSource, columns: Sequence[Column], memory_limit: int, notes: list[str]
+    ) -> None:
         super().__init__()
         source.require_batch()
         self.session, self._source, self._columns, self._notes = source.session, source, columns, notes
+        self._memory_limit = memory_limit
         self.table_name = f"id3sql_histograms_{uuid.uuid4().hex[:8]}"
         self._checksum: Any = None  # Taken if Spark refuses to cache.
         self.cleanup.enter_context(worker_errors())
@@ -67,7 +74,11 @@ class SparkEngine(Engine):
         frame = source.numbered().selectExpr(
             *(f"{each} AS x{index}" for index, each in enumerate(expressions))
         )
-        return Blocks(frame, (encoding.blocks,))
+        # Each Python task has a fixed cost, and a join leaves 200 partitions however few its rows are.
+        input_bytes = source.size_estimate.input_bytes
+        wanted = 8 * self.slots if input_bytes is None else math.ceil(input_bytes / _INPUT_BYTES_A_TASK)
+        n_partitions = max(wanted, 2 * self.slots)
+        return Blocks(frame.coalesce(n_partitions), (encoding.blocks,), n_partitions)
 
     def persist_by_type(self, blocks: Blocks, kind: type) -> tuple[Blocks, Blocks]:
         if self._checksum is None:
@@ -83,7 +94,7 @@ class SparkEngine(Engine):
             else:
                 self.cleanup.callback(frame.unpersist)
                 others, those = (
-                    Blocks(frame.where(f"partition_key = {each}"), (serialized_blocks.deserialize,))
+                    Blocks(frame.where(f"partition_key = {each}"), _DESERIALIZE, blocks.max_partitions)
                     for each in (0, 1)
                 )
                 return others, those
@@ -95,10 +106,8 @@ class SparkEngine(Engine):
     def repartition(self, blocks: Blocks, n_groups: int) -> Blocks:
         keys = _partition_keys(n_groups)
         serialize = functools.partial(serialized_blocks.serialize, key_of=lambda pair: keys[pair[0]])
-        return Blocks(
-            self._mapped(blocks, serialize, serialized_blocks.SCHEMA).repartition(n_groups, "partition_key"),
-            (serialized_blocks.deserialize,),
-        )
+        frame = self._mapped(blocks, serialize, serialized_blocks.SCHEMA)
+        return Blocks(frame.repartition(n_groups, "partition_key"), _DESERIALIZE, n_groups)
 
     def collect(self, blocks: Blocks) -> list[Any]:
         return list(serialized_blocks.deserialize(download(self._serialized(blocks)).to_batches()))
@@ -112,14 +121,21 @@ class SparkEngine(Engine):
         return list(serialized_blocks.deserialize(download_batches(frame)[1]))
 
     def coalesce(self, blocks: Blocks) -> Blocks:
-        return replace(blocks, stored=blocks.stored.coalesce(self.slots))
+        return Blocks(blocks.stored.coalesce(self.slots), blocks.steps, self.slots)
 
     def reduce(self, blocks: Blocks, merge: Callable[[Any, Any], Any]) -> Any:
-        """Merged by one executor, so that the driver's memory does not grow with the partitions."""
+        """One executor merges many partitions' items, so that the driver's memory does not grow with them."""
         merge_all = functools.partial(serialized_blocks.merge_any, functools.partial(functools.reduce, merge))
-        gathered = self._serialized(blocks).repartition(1)
-        merged = self.collect(Blocks(gathered, (serialized_blocks.deserialize, merge_all)))
-        return merged[0] if merged else None
+        if blocks.steps != _DESERIALIZE:
+            blocks = blocks.map(merge_all)
+        most = min(_MAX_COLLECTED_PARTITIONS, _MAX_COLLECTED_COLUMNS / len(self._columns))
+        if blocks.max_partitions > most:
+            blocks = Blocks(self._serialized(blocks).repartition(1), (*_DESERIALIZE, merge_all))
+        return super().reduce(blocks, merge)
+
+    @functools.cached_property
+    def local(self) -> Engine:
+        return self.cleanup.enter_context(ThreadEngine(self._memory_limit))
 
     def query(self, sql: str, batches: Blocks, schema: pa.Schema, n_tasks: int) -> pa.Table:
         # After this one shuffle, every GROUP BY and window finds a node's rows together.
@@ -139,7 +155,7 @@ class SparkEngine(Engine):
         return frame.selectExpr(*checksum(self.functions, frame.columns).values()).first()
 
     def _serialized(self, blocks: Blocks) -> Any:
-        if blocks.steps == (serialized_blocks.deserialize,):
+        if blocks.steps == _DESERIALIZE:
             return blocks.stored
         return self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
 

@@ -17,7 +17,7 @@ from id3sql.core.data.columns import to_arrow, to_numpy
 SCHEMA = "partition_key int, block_id bigint, size bigint, start bigint, piece binary"
 # Pieces this small strain no heap, and older Spark hands Python 10,000 rows at once whatever their size.
 _PIECE_BYTES = 2048
-_BATCH_BYTES = 2**21
+_BATCH_BYTES = 2**19
 
 
 def serialize(
