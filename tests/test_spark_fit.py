@@ -119,6 +119,13 @@ def test_sizes_are_estimated_from_the_plan(spark, tmp_path):
     assert not estimate_size(small.crossJoin(spark.range(10**4))).is_large  # Its tables are small.
 
 
+def test_merging_partitions_keeps_the_rows_that_a_seed_drew(spark, distributed):
+    rows = spark.range(4000, numPartitions=40).selectExpr("id % 7 AS x", "rand(1) < 0.3 AS y")
+    train = rows.randomSplit([0.6, 0.4], seed=2)[0]
+    expected = {row.y: row["count"] for row in train.groupBy("y").count().collect()}
+    assert dict(id3sql.fit(train, "y", max_depth=0).root.counts) == expected
+
+
 def test_a_joins_many_partitions_become_few_tasks(spark):
     source = SparkSource(spark.range(5000, numPartitions=200).selectExpr("id % 7 AS x"))
     with SparkEngine(source, [Column("x", "integer", False)], 2**30, []) as engine:
