@@ -2,63 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from id3sql.core.compiling import compilable, prefetch
 from id3sql.core.model.split_params import VARIANCE, SplitParams
 from id3sql.kernel import builder as record
-from id3sql.kernel.splitter import (
-    ALL,
-    CLASS_WEIGHT,
-    ROWS,
-    SQUARES,
-    TOTAL,
-    UNWEIGHTED,
-    NodeTotals,
-    Scratch,
-    size_and_cost,
-    sort_by,
-)
+from id3sql.kernel.impurity import ALL, CLASS_WEIGHT, ROWS, SQUARES, TOTAL, UNWEIGHTED, size_and_cost
+from id3sql.kernel.splitter import NodeTotals, Values
+from id3sql.kernel.workspace import HistogramCache, TrainingArrays, Workspace
 
 # A deep node's rows are scattered, so each is prefetched this many iterations before its use.
-_PREFETCH_DISTANCE = 12
-
-
-class TrainingArrays(NamedTuple):
-    """`classes` is empty for regression, `targets` for classification, and `weights` if there are none."""
-
-    codes: np.ndarray
-    classes: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray
-    class_weights: np.ndarray
-    first_bin: np.ndarray  # Of each feature in the histogram, and then the end.
-    categorical: np.ndarray
-    cardinality_penalties: np.ndarray
-    full_sums: np.ndarray  # By feature: whether a regression also sums squares and counts unweighted rows.
-
-
-class Workspace(NamedTuple):
-    rows: np.ndarray
-    spare_rows: np.ndarray
-    histogram: np.ndarray  # By bin: the rows of each class, or a regression's sums.
-    flat_histogram: np.ndarray
-    present: np.ndarray  # From each feature's first bin on: its codes at the node, ascending.
-    n_present: np.ndarray
-    by_code: np.ndarray  # By code: a flag in `gather`, the branch in `partition`. Otherwise 0.
-    branches: np.ndarray
-    present_classes: np.ndarray  # The classes present at the node.
-    drawn: np.ndarray  # The candidate features.
-    slots: np.ndarray  # For each candidate: its feature, and its first cell in the flat histogram.
-
-
-class HistogramCache(NamedTuple):
-    """A stack of cached histograms for pending nodes. Inside `Workspace`, it would slow every call."""
-
-    histograms: np.ndarray
-    owners: np.ndarray  # The node of each, then -1.
+_PREFETCH_DISTANCE = 40
+# Multiplied by a power of two, this De Bruijn sequence has top six bits that tell which power it was.
+_DE_BRUIJN = 0x03F79D71B4CB0A89
+_BIT_NUMBERS = np.argsort([(_DE_BRUIJN << bit) % 2**64 >> 58 for bit in range(64)]).astype(np.uint8)
 
 
 @compilable
@@ -105,9 +62,9 @@ def summarise(
                 sums[ALL, n_sums], sums[CLASS_WEIGHT, n_sums] = stats[label], table.class_weights[label]
                 n_rows += stats[label]
                 n_sums += 1
-    size, cost = size_and_cost(params.criterion, sums, ALL, n_sums)
+    size, cost = size_and_cost(params.criterion, table.whole_counts, sums, ALL, n_sums)
     impurity = stats[2] if params.criterion == VARIANCE else cost / size
-    return NodeTotals(n_rows, size, cost, impurity, half_range, n_sums), centre
+    return NodeTotals(n_rows, size, cost, impurity, half_range, n_sums, table.whole_counts), centre
 
 
 @compilable
@@ -117,15 +74,18 @@ def fill_histogram(
     """Add `rows` to each candidate feature's bins. Regression targets are summed relative to `centre`."""
     codes, classes, targets, weights = table.codes, table.classes, table.targets, table.weights
     cells, slots, width = work.flat_histogram, work.slots, np.uint64(work.histogram.shape[1])
-    n_full, n_plain = 0, 0
+    n_full, n_plain, lowest, highest = 0, 0, candidates[0], candidates[0]
     for feature in candidates:  # Those with full sums come first.
         slot = n_full if table.full_sums[feature] else len(candidates) - 1 - n_plain
         slots[slot, 0], slots[slot, 1] = feature, table.first_bin[feature] * width
         n_full += table.full_sums[feature]
         n_plain += not table.full_sums[feature]
+        lowest, highest = min(lowest, feature), max(highest, feature)
+    first_column, last_column = codes[:, lowest], codes[:, highest]  # A row may span two cache lines.
     for index in range(len(rows)):
         row, ahead = rows[index], rows[min(index + _PREFETCH_DISTANCE, len(rows) - 1)]
-        prefetch(codes, ahead)
+        prefetch(first_column, ahead)
+        prefetch(last_column, ahead)
         weight, row_codes = 1.0, codes[row]
         if len(weights):
             prefetch(weights, ahead)
@@ -149,6 +109,12 @@ def fill_histogram(
 
 
 @compilable
+def subtraction_pays(cache: HistogramCache, n_cached: int, n_codes: int) -> bool:
+    """Whether two more histograms fit the cache, and not counting so many codes repays copying them."""
+    return n_cached + 2 <= len(cache.histograms) and n_codes >= 4 * cache.histograms.shape[1]
+
+
+@compilable
 def subtract_histograms(
     table: TrainingArrays,
     work: Workspace,
@@ -158,15 +124,15 @@ def subtract_histograms(
     candidates: np.ndarray,
     n_cached: int,
 ) -> int:
-    """Cache two siblings' histograms: count the smaller, and subtract for the larger. Returns 2, or 0."""
+    """Cache two siblings' histograms: count the smaller, and subtract for the larger. Returns 2, or 0.
+
+    Their parent's histogram lies just above the top of the stack.
+    """
     left_is_smaller = records[left, record.N_UNWEIGHTED] < records[left + 1, record.N_UNWEIGHTED]
     smaller, larger = (left, left + 1) if left_is_smaller else (left + 1, left)
-    cells, cache = work.flat_histogram, stack.histograms
-    cells_saved = np.int64(records[larger, record.N_UNWEIGHTED]) * len(candidates)
-    if n_cached + 2 > len(cache) or cells_saved < 4 * len(cells):
+    if not subtraction_pays(stack, n_cached, records[larger, record.N_UNWEIGHTED] * len(candidates)):
         return 0
-    for cell in range(len(cells)):
-        cache[n_cached, cell], cells[cell] = cells[cell], 0
+    cells, cache = work.flat_histogram, stack.histograms
     rows = work.rows[records[smaller, record.FIRST_ROW] :][: records[smaller, record.N_UNWEIGHTED]]
     fill_histogram(table, work, rows, candidates, 0.0)
     for cell in range(len(cells)):
@@ -178,36 +144,56 @@ def subtract_histograms(
 
 @compilable
 def gather(
-    table: TrainingArrays, work: Workspace, scratch: Scratch, n_sums: int, rows: np.ndarray, feature: int
-) -> int:
-    """List a feature's codes at the node and copy their cells to the scratch. Returns how many there are."""
-    first_bin, histogram, classes = table.first_bin[feature], work.histogram, work.present_classes
-    present = work.present[first_bin : table.first_bin[feature + 1]]
-    n_listed = len(present)
-    if len(rows) * 16 < n_listed * n_sums:  # Then the rows are quicker to go through than the bins.
-        n_listed = 0
-        for row in rows:
-            code = table.codes[row, feature]
-            if not work.by_code[code]:
-                work.by_code[code], present[n_listed], scratch.positions[n_listed] = 1, code, code
-                n_listed += 1
+    table: TrainingArrays, work: Workspace, rows: np.ndarray, candidates: np.ndarray, n_sums: int
+) -> None:
+    """Pack each candidate's histogram in place: the filled bins first, and in each the classes present."""
+    classes, regression = work.present_classes, len(table.classes) == 0
+    for feature in candidates:
+        first_bin = table.first_bin[feature]
+        n_listed = table.first_bin[feature + 1] - first_bin
+        bins, present, sizes = work.histogram[first_bin:], work.present[first_bin:], work.sizes[first_bin:]
+        if 2 * len(rows) < n_listed * n_sums:  # Then the rows are quicker to go through than the bins.
+            n_listed = _list_codes(table.codes[:, feature], rows, work.seen[: n_listed // 64 + 1], present)
+        else:
+            for index in range(n_listed):
+                present[index] = index
+        n_values = np.uint64(0)
         for code in present[:n_listed]:
-            work.by_code[code] = 0
-        sort_by(scratch.positions, present, n_listed)
-    else:
-        for index in range(n_listed):
-            present[index] = index
-    n_values = 0
-    for index in range(n_listed):
-        code, size = present[index], 0.0
-        for each in range(n_sums):
-            scratch.cells[n_values, each] = histogram[first_bin + code, classes[each]]
-            size += histogram[first_bin + code, classes[each]]
-        size = size if len(table.classes) else histogram[first_bin + code, 0]
-        present[n_values], scratch.sizes[n_values] = code, size
-        n_values += size > 0
-    work.n_present[feature] = n_values
-    return n_values
+            size = 0.0
+            for each in range(n_sums):
+                label = classes[each]
+                amount = bins[code, label]
+                bins[code, label] = 0
+                bins[n_values, each] = amount
+                size += amount
+            size = bins[n_values, ROWS] if regression else size
+            if size > 0:
+                present[n_values], sizes[n_values] = code, size
+                n_values += np.uint64(1)
+        work.n_present[feature] = n_values
+
+
+@compilable
+def _list_codes(column: np.ndarray, rows: np.ndarray, seen: np.ndarray, codes: np.ndarray) -> np.uint64:
+    """Put the rows' distinct codes in `codes`, ascending, and say how many. Setting bits spares a sort."""
+    one, n_codes = np.uint64(1), np.uint64(0)
+    for row in rows:
+        seen[np.uint64(column[row] >> 6)] |= one << np.uint64(column[row] & 63)
+    for word in range(len(seen)):
+        bits, seen[word] = seen[word], 0
+        while bits:
+            lowest = bits & ~(bits - one)  # The lowest bit that is set.
+            codes[n_codes] = 64 * word + _BIT_NUMBERS[lowest * np.uint64(_DE_BRUIJN) >> np.uint64(58)]
+            n_codes += one
+            bits &= bits - one
+    return n_codes
+
+
+@compilable
+def gathered(work: Workspace, first_bin: int, feature: int, numeric: bool) -> Values:
+    """A candidate's values, after `gather`."""
+    bins = slice(first_bin, first_bin + work.n_present[feature])
+    return Values(work.histogram[bins], work.sizes[bins], numeric, work.present[first_bin] == 0)
 
 
 @compilable
@@ -218,7 +204,7 @@ def partition(column: np.ndarray, work: Workspace, records: np.ndarray, node: in
     if len(children) == 2:  # Branchless, since an `if` would be mispredicted half the time.
         n_left = n_right = np.uint64(0)
         for index in range(len(rows)):
-            prefetch(column, rows[min(index + 4 * _PREFETCH_DISTANCE, len(rows) - 1)])
+            prefetch(column, rows[min(index + 2 * _PREFETCH_DISTANCE, len(rows) - 1)])
             row = rows[index]
             right = np.uint64(branch_of[column[row]])
             rows[n_left] = spare[n_right] = row
