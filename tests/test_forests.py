@@ -85,6 +85,15 @@ def test_threads_and_spilling_change_nothing(name):
         assert forests[0].figures.permutation == pytest.approx(other.figures.permutation)
 
 
+@pytest.mark.parametrize("name", ["uniform", "regression"])
+def test_trees_that_grow_in_one_call_are_those_that_grow_alone(name, monkeypatch):
+    table = table_for(name, weights="fractional")
+    options = {"weight": "w", "n_estimators": 7, **VARIANTS[name]}
+    together = grow(table, **options)
+    monkeypatch.setattr("id3sql.backends.binned.subtrees._CELLS_A_CALL", 0)
+    assert_same_forests(together, grow(table, **options))
+
+
 def test_each_tree_and_each_random_state_draws_anew():
     table = random_table(0)
     trees = [tree for seed in (0, 1) for tree in grow(table, random_state=seed).trees]

@@ -12,6 +12,7 @@ from id3sql.core.data.bin_mapper import Rows, join_rows
 from id3sql.core.data.hashing import hash_codes
 from id3sql.core.data.sampling import Sample, fold_draws, salt_for
 from id3sql.kernel.predictor import Predictor
+from id3sql.kernel.votes import Votes
 
 _MIN_ROWS, _MAX_ROWS = 5000, 50_000
 _SALT = salt_for("sampling")
@@ -48,13 +49,12 @@ def held_out_predictions(
     predictor: Predictor, samples: Sequence[Sample], rows: Rows
 ) -> tuple[Rows, np.ndarray]:
     """The rows that test some tree, and for each the mean of those trees' values."""
-    totals, votes = np.zeros((rows.size, predictor.n_outputs)), np.zeros(rows.size)
+    votes = Votes(rows.size, predictor.n_outputs)
     for sample, root in zip(samples, predictor.roots, strict=True):
         tested = sample.test_rows(rows)
-        totals[tested] += predictor.tree_values(rows.codes.take(tested, axis=0), root)
-        votes[tested] += 1
-    voted = np.flatnonzero(votes)
-    return rows.take(voted), totals[voted] / votes[voted, None]
+        votes.add(tested, predictor.tree_values(rows.codes.take(tested, axis=0), root))
+    voted, means = votes.means()
+    return rows.take(voted), means
 
 
 def _candidates(share: float, tested_by: Sequence[Sample], blocks: Iterable[Rows]) -> Iterator[Rows]:

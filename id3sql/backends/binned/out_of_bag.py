@@ -15,6 +15,7 @@ from id3sql.core.model.metrics import MetricAccumulator, merge_accumulators
 from id3sql.core.model.nodes import LEAF
 from id3sql.core.model.outputs import decide
 from id3sql.kernel.predictor import Predictor
+from id3sql.kernel.votes import Votes
 
 _DONORS = 4096
 
@@ -111,15 +112,11 @@ def _vote(
     accumulators: dict[int, MetricAccumulator],
 ) -> None:
     """Score each row by the trees that it tests. `accumulators` are by the number of trees to stop at."""
-    totals, votes = np.zeros((block.size, predictor.n_outputs)), np.zeros(block.size)
+    votes = Votes(block.size, predictor.n_outputs)
     for size, (rows, root) in enumerate(zip(tested, predictor.roots, strict=True), start=1):
-        values = predictor.tree_values(block.codes.take(rows, axis=0), root)
-        for column in range(totals.shape[1]):
-            totals[:, column][rows] += values[:, column]
-        votes[rows] += 1
+        votes.add(rows, predictor.tree_values(block.codes.take(rows, axis=0), root))
         if size in accumulators:
-            voted = np.flatnonzero(votes > 0)
-            scores = totals.take(voted, axis=0) / votes.take(voted)[:, None]
+            voted, scores = votes.means()
             scored = Rows(block.codes[:, :0], block.target, block.weight, copies=block.copies).take(voted)
             accumulators[size].add(scored, scores, decide(scores, predictor.class_weights))
             accumulators[size].n_left_out += block.n_table_rows - scored.n_table_rows

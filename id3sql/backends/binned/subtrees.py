@@ -15,7 +15,7 @@ from id3sql.backends.binned.routing import LevelRouter
 from id3sql.backends.binned.row_keys import group_rows
 from id3sql.backends.level import GrowerConfig, Level
 from id3sql.backends.memory import too_many_nodes
-from id3sql.core.data.bin_mapper import Rows
+from id3sql.core.data.bin_mapper import Rows, join_rows
 from id3sql.core.errors import source_changed
 from id3sql.core.model.nodes import Nodes, starts
 from id3sql.core.model.split_params import MANY_CLASSES
@@ -24,6 +24,8 @@ from id3sql.kernel.grower import CACHE_SHARE, grow_subtrees, histogram_bytes
 
 # Indices in the growing nodes, and what they grew into. None is yielded so that the caller can cancel.
 Grown = tuple[np.ndarray, Nodes] | None
+# A call to the kernel has a fixed cost, so the trees of a small table grow together, from this many cells.
+_CELLS_A_CALL = 1_000_000
 
 
 def row_budget(rows: EncodedRows, config: GrowerConfig) -> int:
@@ -85,9 +87,25 @@ def _grow_trees(
     """A task that has the whole table grows its share of the trees."""
     for task, arrays in _joined(received, lambda task: n_unweighted):
         table = Rows(*arrays)
-        for tree in level.trees[task::n_tasks]:
+        trees, together = level.trees[task::n_tasks], _CELLS_A_CALL // max(table.codes.size, 1)
+        if together > 1:
+            for start in range(0, len(trees), together):
+                yield from _grow_together(level, table, trees[start : start + together])
+            continue
+        for tree in trees:
             kept, nodes, weights = level.locate(table, tree)
             yield from _grow(level, Rows(table.codes, table.target, weights), kept, nodes)
+
+
+def _grow_together(level: LevelRouter, table: Rows, trees: Iterable[int]) -> Iterator[Grown]:
+    """Each tree gets a copy of its rows, since their weights differ."""
+    copies, nodes_by_tree = [], []
+    for tree in trees:
+        kept, nodes, weights = level.locate(table, tree)
+        weighted = Rows(table.codes, table.target, weights)
+        copies.append(weighted if kept is None else weighted.take(kept))
+        nodes_by_tree.append(nodes)
+    return _grow(level, join_rows(copies), None, np.concatenate(nodes_by_tree))
 
 
 def _send_own(level: LevelRouter, tasks: np.ndarray, blocks: Iterable[Rows]) -> Iterator[tuple[int, tuple]]:

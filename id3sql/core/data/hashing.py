@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from id3sql.core.compiling import compilable, compiled, numba_is_loaded
 from id3sql.core.data.columns import Categories, Cells, as_floats, to_numpy
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
+_COMPILE_FROM_VALUES = 20_000
 
 
 def mix_bits(values: np.ndarray, salt: int = 0) -> np.ndarray:
     """The SplitMix64 finaliser of 64-bit values, as an independent stream for each salt."""
     mixed = values.view(np.uint64) + np.uint64((salt + 1) * int(ODD) % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+    if mixed.ndim == 1 and len(mixed) >= _COMPILE_FROM_VALUES and numba_is_loaded():
+        compiled(_finalise_each)(mixed)  # One pass, where NumPy takes eight.
+        return mixed
+    return _finalised(mixed)
+
+
+@compilable
+def _finalised(bits: Any) -> Any:
+    """Of one number, or of an array in place."""
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def _finalise_each(bits: np.ndarray) -> None:
+    for index in range(len(bits)):
+        bits[index] = _finalised(bits[index])
 
 
 def hash_rows(columns: list[np.ndarray]) -> np.ndarray:
