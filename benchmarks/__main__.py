@@ -36,8 +36,8 @@ def seconds(value):
     )
 
 
-def ratio(row):
-    value = row["peer_seconds"] / row["seconds"]
+def ratio(row, figure="seconds"):
+    value = row[f"peer_{figure}"] / row[figure]
     text = f"{value:.1f}x" if value >= 0.95 else f"{value:.2f}x"
     return f"**{text}, short**" if value < (row.get("must") or 0) else text
 
@@ -59,6 +59,9 @@ COLUMNS = [
     ("Seconds", "seconds", lambda row: seconds(row["seconds"])),
     ("Peer's", "peer_seconds", lambda row: seconds(row["peer_seconds"])),
     ("Ratio", "peer_seconds", ratio),
+    ("MB", "bytes", lambda row: f"{row['bytes'] / 1e6:.1f}"),
+    ("Peer's MB", "peer_bytes", lambda row: f"{row['peer_bytes'] / 1e6:.1f}"),
+    ("Times smaller", "peer_bytes", lambda row: ratio(row, "bytes")),
     ("Must / aim", "must", lambda row: f"{row['must']:g} / {row['aim'] or '-'}"),
     ("Bare scan", "scan_seconds", lambda row: seconds(row["scan_seconds"])),
     ("Test score / peer's", "score", lambda row: pair(row, "score", lambda score: f"{100 * score:.1f}")),

@@ -13,12 +13,11 @@ import pyarrow as pa
 from id3sql.api.boosting import fit_boosting
 from id3sql.api.fit import fit
 from id3sql.api.fit_forest import fit_forest
-from id3sql.core.data.conversion import batch_cells
 from id3sql.core.errors import Id3SqlError
-from id3sql.core.model.outputs import plan_outputs
 from id3sql.core.options import Options
 from id3sql.io.sources import library_of, local_source
-from id3sql.kernel.batch_predictor import BatchPredictor
+from id3sql.io.tasks import in_threads, row_slices
+from id3sql.kernel.unseen import UnseenRows
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -108,19 +107,43 @@ class _Estimator(BaseEstimator):
     def _target(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
-    def _outputs(self, X: Any, probabilities: bool = False) -> list[np.ndarray]:
-        """The predictions, with each class as its index; then any probabilities, by class."""
-        check_is_fitted(self)
-        model = self.model_
-        predictor = BatchPredictor(model, model.predictor, plan_outputs(model, probabilities=probabilities))
-        source = local_source(self._table(X, reset=False), **model.file_hints())
-        parts = source.map(
-            lambda batch: predictor.arrays(batch_cells(batch, predictor.columns), len(batch)),
-            list(model.column_types),
+    def _outputs(self, X: Any, probabilities: bool = False) -> np.ndarray:
+        """The predictions, with each class as its index; or else the probabilities."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        predictor, unseen = self.model_.predictor, UnseenRows()
+
+        def outputs_of(codes: np.ndarray) -> np.ndarray:
+            found = predictor.predict_all(codes, None, with_scores=probabilities)
+            unseen.add(predictor.unseen_counts(found.unseen), len(codes))
+            return found.scores if probabilities else found.predicted
+
+        parts = self._map_codes(outputs_of, X) or [outputs_of(np.empty((0, 0), np.uint8))]
+        unseen.warn_if_most()
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _map_codes(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> list[np.ndarray]:
+        """A function's result for each batch of `X`'s rows, as the model bins them.
+
+        scikit-learn's checks take longer than a small prediction, so they are skipped if they would pass.
+        """
+        router, min_rows = self.model_.predictor.router, self.model_.predictor.rows_a_thread
+        has_names = getattr(self, "feature_names_in_", None) is not None
+        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiu" and router.reads_only_floats:
+            if has_names or X.shape[1] != self.n_features_in_ or len(X) == 0:
+                self._checked_names(check_array(X, ensure_all_finite=False, estimator=self), reset=False)
+            positions = router.positions_in(self._names)
+            return in_threads(
+                lambda rows: function(router.encode_matrix(X, positions, rows)), row_slices(len(X), min_rows)
+            )
+        is_as_fitted = has_names and type(X) is pd.DataFrame and X.columns.tolist() == self._names
+        source = local_source(
+            X if is_as_fitted else self._table(X, reset=False), types=self.model_.column_types
         )
-        predictor.unseen.warn_if_most()
-        empty = [[np.empty(0, np.int32)] * len(predictor.schema)]
-        return [np.concatenate(column) for column in zip(*(parts or empty), strict=True)]
+        columns = [feature.column for feature in router.features]
+        return source.map_cells(
+            lambda cells, n_rows: function(router.encode(cells, n_rows)), columns, min_rows
+        )
 
     def _table(self, X: Any, reset: bool) -> Any:
         """`X` as a pandas or Arrow table with the fit's column names, sharing its memory where it can."""
@@ -159,12 +182,13 @@ class _Classifier(ClassifierMixin, _Estimator):
     positive: Any = None
 
     def predict(self, X: Any) -> np.ndarray:
-        chosen = self._outputs(X)[0]
-        return self.classes_[self._class_indices()][chosen]
+        chosen = self._outputs(X)
+        has_all = len(self.model_.classes) == len(self.classes_)
+        return (self.classes_ if has_all else self.classes_[self._class_indices()]).take(chosen)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column for each of `classes_`. `class_weight` does not tilt them."""
-        scores = np.column_stack(self._outputs(X, probabilities=True)[1:])
+        scores = self._outputs(X, probabilities=True)
         if scores.shape[1] == len(self.classes_):
             return scores
         probabilities = np.zeros((len(scores), len(self.classes_)))
@@ -190,7 +214,7 @@ class _Regressor(RegressorMixin, _Estimator):
     _task = "regression"
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._outputs(X)[0]
+        return self._outputs(X)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -91,8 +91,8 @@ def test_a_forest_takes_under_half_of_scikit_learns(n_classes, weighted, tmp_pat
     weights = random.random(len(X)) + 0.1 if weighted else None
     kind = "RandomForestClassifier" if n_classes else "RandomForestRegressor"
     ours, theirs = (
-        getattr(module, kind)(n_estimators=25, random_state=0).fit(X, y, weights)
-        for module in (id3sql.sklearn, ensemble)
+        getattr(module, kind)(n_estimators=25, random_state=0, **options).fit(X, y, weights)
+        for module, options in ((id3sql.sklearn, {"strategy": "kernel"}), (ensemble, {}))
     )
     ours.model_.save(tmp_path / "m.json")
     joblib.dump(ours, tmp_path / "m.joblib")

@@ -97,14 +97,15 @@ class Model(FittedModel):
                 if method == "sql":
                     return predict_by_case(self, source, predictor.outputs)
                 return predict_by_udf(source, predictor)
-            names = predictor.column_names
-            # The explainer has threads of its own, so it takes one batch at a time.
-            batches = (
-                map(predictor, source.read(names)) if outputs.needs_shap else source.map(predictor, names)
-            )
-            added = pa.Table.from_batches(list(batches), predictor.schema)
+            if outputs.needs_shap:  # The explainer has threads of its own, so it takes one batch at a time.
+                batches = list(map(predictor, source.read(predictor.column_names)))
+                predicted = source.with_columns(pa.Table.from_batches(batches, predictor.schema))
+            else:
+                batches = source.map_cells(predictor.indexed, predictor.columns, self.predictor.rows_a_thread)
+                added = pa.Table.from_batches(batches, predictor.indexed_schema)
+                predicted = source.with_predictions(added, self.labels)
             predictor.unseen.warn_if_most()
-            return source.with_columns(added)
+            return predicted
 
     def batch_predictor(self, existing: Sequence[str], **options: Any) -> BatchPredictor:
         """`predict`, for a table with the `existing` columns that comes in Arrow batches."""

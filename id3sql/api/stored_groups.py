@@ -7,12 +7,10 @@ and codes start, the counts of inner nodes, and the fields that a leaf does not 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from id3sql.api.stored_arrays import (
     pack_floats,
@@ -22,6 +20,7 @@ from id3sql.api.stored_arrays import (
     unpack_integers,
 )
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, join_nodes, ranges, starts
+from id3sql.io.tasks import in_threads
 
 _PACKED_FROM_NODES = 2000  # A smaller single tree stays readable.
 _NODES_A_GROUP = 2**17  # Enough to share thresholds and gains, and few enough to stay in the CPU's cache.
@@ -36,19 +35,12 @@ def are_worth_packing(trees: Sequence[Nodes]) -> bool:
 
 def pack_trees(trees: Sequence[Nodes]) -> list[dict[str, Any]]:
     """The groups, as JSON's types and bytes."""
-    return _in_threads(_pack_group, list(_groups(trees)))
+    return in_threads(_pack_group, list(_groups(trees)))
 
 
 def unpack_trees(groups: Sequence[dict[str, Any]]) -> list[Nodes]:
     require_memory(sum(map(_unpacked_bytes, groups)))
-    return list(itertools.chain.from_iterable(_in_threads(_unpack_group, groups)))
-
-
-def _in_threads(function: Callable[[Any], Any], groups: Sequence[Any]) -> list[Any]:
-    if len(groups) <= 1:
-        return list(map(function, groups))
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return list(pool.map(function, groups))
+    return list(itertools.chain.from_iterable(in_threads(_unpack_group, groups)))
 
 
 def _groups(trees: Sequence[Nodes]) -> Iterator[list[Nodes]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,14 @@ def pandas_to_arrow(name: str, series: Any, as_text: bool = False) -> pa.Array:
     """With `as_text`, a mix of words and numbers, as JSON gives for `1` and `3+`, is text."""
     import pandas as pd
 
-    if as_text and series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed"):
-        series = series.map(lambda cell: str(cell) if pd.api.types.is_scalar(cell) else cell, "ignore")
+    if as_text and series.dtype == object:
+        with suppress(pa.ArrowException, UnicodeError, OverflowError, TypeError):
+            if (
+                array := pa.array(series, from_pandas=True)
+            ).type == pa.string():  # No need to look for a mix.
+                return array
+        if pd.api.types.infer_dtype(series).startswith("mixed"):
+            series = series.map(lambda cell: str(cell) if pd.api.types.is_scalar(cell) else cell, "ignore")
     if series.dtype == np.float64 and len(series) and not np.isnan(series.iloc[0]):
         return pa.array(series.to_numpy())  # NaN is missing as it is, so no pass need look for it.
     try:

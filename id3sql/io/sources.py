@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from id3sql.core.data.bins import Feature
-from id3sql.core.data.columns import block_rows, column_type
+from id3sql.core.data.columns import Cells, Column, block_rows, column_type, to_cells, to_numpy
+from id3sql.core.data.conversion import as_fitted, batch_cells
 from id3sql.core.data.file_options import NO_DEFAULTS, File, FileDefaults
 from id3sql.core.data.ordered_levels import common_levels
 from id3sql.core.errors import Id3SqlError
 from id3sql.io.files.table import open_file
 from id3sql.io.frames import pandas_to_arrow, polars_to_arrow
+from id3sql.io.tasks import in_threads, row_slices
 
 _MAX_TEXT_BYTES = 2**26  # In a block.
+_THREADS_FROM_ROWS = 100_000  # For reading the columns of a pandas table.
+OnCells = Callable[[list[Cells], int], Any]  # Takes the columns of a batch, and its number of rows.
 
 
 def library_of(data: Any) -> str:
     """The package that a table's class comes from, found without importing any."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    return _library_of_class(type(data))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)
+def _library_of_class(own: type) -> str:
+    packages = {kind.__module__.partition(".")[0] for kind in own.__mro__}
     return next((name for name in ("pyspark", "pandas", "polars", "pyarrow") if name in packages), "")
 
 
@@ -86,8 +95,17 @@ class LocalSource(Source):
 
     def map(self, function: Callable[[Any], Any], names: Sequence[str]) -> list[Any]:
         """A function's result for each batch of some columns, in order."""
-        with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            return list(threads.map(function, self.read(names)))
+        return in_threads(function, self.read(names))
+
+    def map_cells(self, function: OnCells, columns: Sequence[Column], min_rows: int) -> list[Any]:
+        """As `map`, on the columns as a model knows them. Fewer than `min_rows` do not repay a thread."""
+        batches = self.read([column.name for column in columns])
+        parts = (
+            batch.slice(rows.start, rows.stop - rows.start)
+            for batch in batches
+            for rows in row_slices(len(batch), min_rows)
+        )
+        return in_threads(lambda part: function(batch_cells(part, columns), len(part)), parts)
 
     def whole(self) -> Any:
         return self.table
@@ -97,6 +115,12 @@ class LocalSource(Source):
         for name, column in zip(added.column_names, added.columns, strict=True):
             table = table.append_column(name, column)
         return table
+
+    def with_predictions(self, added: pa.Table, labels: pa.Array | None) -> Any:
+        """As `with_columns`. If there are `labels`, the first column has indices into them."""
+        if labels is not None:
+            added = added.set_column(0, added.column_names[0], labels.take(added.column(0)))
+        return self.with_columns(added)
 
     def where(self, kept: np.ndarray) -> Any:
         return self.whole().filter(kept)
@@ -111,7 +135,7 @@ class PandasSource(LocalSource):
     def __init__(self, frame: Any, types: Mapping[str, str]) -> None:
         """`types` are those that a model needs, by column."""
         self.frame, self._types = frame, types
-        self.names = [str(name) for name in frame.columns]
+        self.names = [str(name) for name in frame.columns.tolist()]
         self._indices = {name: index for index, name in enumerate(self.names)}
         self._arrays: dict[str, pa.Array] = {}
 
@@ -122,18 +146,41 @@ class PandasSource(LocalSource):
         arrays = [self._array(name) for name in names] or [pa.nulls(len(self.frame))]
         return _slices(pa.table(arrays, names=list(names) or [""]))
 
+    def map_cells(self, function: OnCells, columns: Sequence[Column], min_rows: int) -> list[Any]:
+        from id3sql.io.frame_cells import column_values, quick_reader
+
+        n_rows, limits = len(self.frame), [block_rows(len(columns))]  # On the rows of a batch.
+
+        def reader(column: Column) -> Callable[[slice], Cells]:
+            if quick := quick_reader(column_values(self.frame, self._indices[column.name]), column):
+                return quick
+            array = self._array(column.name)
+            limits.append(_rows_of_text(array.nbytes, len(array)))
+            return lambda rows: to_cells(as_fitted(array[rows], column), column)
+
+        readers = in_threads(reader, columns) if n_rows >= _THREADS_FROM_ROWS else list(map(reader, columns))
+        return in_threads(
+            lambda rows: function([read(rows) for read in readers], rows.stop - rows.start),
+            row_slices(n_rows, min_rows, min(limits)),
+        )
+
     def whole(self) -> Any:
         return self.frame
 
     def with_columns(self, added: pa.Table) -> Any:
+        return self.with_predictions(added, None)
+
+    def with_predictions(self, added: pa.Table, labels: pa.Array | None) -> Any:
         import pandas as pd
 
         frame = self.whole().assign()  # A copy, lazy where pandas can: edits must not reach the input.
         for count, (name, column) in enumerate(zip(added.column_names, added.columns, strict=True), 1):
-            frame = (
-                frame if count % 64 else frame.copy()
-            )  # pandas warns of 100 blocks, and a copy joins them.
-            values = column.to_pandas().array
+            if count % 64 == 0:  # pandas warns of 100 blocks, and a copy joins them.
+                frame = frame.copy()
+            if count == 1 and labels is not None:  # Convert each label once, not once a row.
+                values = labels.to_pandas().array.take(to_numpy(column.combine_chunks()))
+            else:
+                values = column.to_pandas().array
             if pa.types.is_dictionary(column.type):  # Plain text, in which equal cells share one string.
                 values = pd.Series(np.asarray(values), frame.index, dtype=object)
             frame[name] = values
@@ -197,6 +244,8 @@ class FileSource(PandasSource):
     def read(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self.file.batches(names)
 
+    map_cells = LocalSource.map_cells  # There is no frame to take short cuts from.
+
     def whole(self) -> Any:
         table = self.file.whole()
         frame = table.to_pandas()
@@ -237,13 +286,17 @@ def _slices(table: pa.Table) -> Iterator[pa.Table]:
     text_bytes = sum(
         column.nbytes for column in table.columns if "string" in str(column.type).partition("<")[0]
     )
-    row_bytes = max(text_bytes // max(table.num_rows, 1), 1)
-    most = max(min(block_rows(table.num_columns), _MAX_TEXT_BYTES // row_bytes), 1)
+    most = min(block_rows(table.num_columns), _rows_of_text(text_bytes, table.num_rows))
     size = -(-table.num_rows // max(1, -(-table.num_rows // most)))
     # Arrow does not shorten the last slice of a table without columns.
     return (
         table.slice(start, min(size, table.num_rows - start)) for start in range(0, table.num_rows, size or 1)
     )
+
+
+def _rows_of_text(n_bytes: int, n_rows: int) -> int:
+    """How many of these rows a block can hold."""
+    return max(_MAX_TEXT_BYTES // max(n_bytes // max(n_rows, 1), 1), 1)
 
 
 def model_hints(

@@ -79,6 +79,9 @@ class BatchPredictor:
         types += [pa.int32(), pa.dictionary(pa.int32(), pa.string())] if outputs.explanation else []
         types += [pa.float64()] * len(outputs.contributions) + [pa.string()] * len(outputs.reasons)
         self.schema = pa.schema(zip(outputs.names, types, strict=True))
+        self.indexed_schema = self.schema
+        if self.labels is not None:
+            self.indexed_schema = self.schema.set(0, pa.field(outputs.prediction, pa.int32()))
         self.unseen = UnseenRows()
 
     @property
@@ -91,13 +94,15 @@ class BatchPredictor:
         predicted = predicted if self.labels is None else self.labels.take(predicted)
         return pa.RecordBatch.from_arrays([predicted, *others], schema=self.schema)
 
+    def indexed(self, columns: list[Cells], n_rows: int) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(self.arrays(columns, n_rows), schema=self.indexed_schema)
+
     def arrays(self, columns: list[Cells], n_rows: int) -> list[pa.Array]:
         """The new columns, with class indices in place of labels."""
         predictor, outputs = self.predictor, self.outputs
         codes = predictor.router.encode(columns[: len(predictor.router.features)], n_rows)
-        parts = list(predictor.predict(codes, outputs.cutoff, with_scores=bool(outputs.probabilities)))
-        predicted, scores, stops, unseen = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        predicted, scores, stops, unseen = predictor.predict_all(
+            codes, outputs.cutoff, bool(outputs.probabilities)
         )
         self._count_unseen(predictor.unseen_counts(unseen), n_rows)
         arrays = [to_arrow(predicted if self.labels is None else predicted.astype(np.int32))]

@@ -9,6 +9,7 @@ import numpy as np
 from id3sql.core.compiling import compilable
 
 ROWS_AT_ONCE = 512
+_ROWS_A_BLOCK = 32 * ROWS_AT_ONCE
 _STEPS_BETWEEN_CHECKS = 3  # For the rows that have reached their leaves.
 
 
@@ -22,34 +23,47 @@ def add_leaf_values(
     totals: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Rows advance a level at a time, so that their memory reads overlap."""
-    for start in range(0, len(codes), ROWS_AT_ONCE):
-        part, sums = codes[start : start + ROWS_AT_ONCE], totals[start : start + ROWS_AT_ONCE]
-        nodes, active = scratch[0, : len(part)], scratch[1]
+    """A tree takes a block of rows at a time, for which its nodes are fetched into the cache only once."""
+    for block in range(0, len(codes), _ROWS_A_BLOCK):
         for tree in range(len(roots)):
-            root = np.uint64(roots[tree])
-            for row in range(len(nodes)):
-                nodes[row] = _step(part, steps, branches, row, _step(part, steps, branches, row, root))
-            for _ in range(_STEPS_BETWEEN_CHECKS):
-                for row in range(len(nodes)):
-                    nodes[row] = _step(part, steps, branches, row, nodes[row])
-            n_active = np.uint64(0)
-            for row in range(len(nodes)):
-                active[n_active], node = row, _step(part, steps, branches, row, nodes[row])
-                nodes[row] = node
-                n_active += np.uint64(_is_split(steps, node))
-            while n_active:
-                rows, n_active = active[:n_active], np.uint64(0)
-                for row in rows:
-                    nodes[row] = _step(part, steps, branches, row, nodes[row])
-                for row in rows:
-                    active[n_active], node = row, _step(part, steps, branches, row, nodes[row])
-                    nodes[row] = node
-                    n_active += np.uint64(_is_split(steps, node))
-            for column in range(values.shape[1]):
-                into = sums[:, columns[tree] + column]
-                for row in range(len(nodes)):
-                    into[row] += values[nodes[row], column]
+            for start in range(block, min(block + _ROWS_A_BLOCK, len(codes)), ROWS_AT_ONCE):
+                part, sums = codes[start : start + ROWS_AT_ONCE], totals[start : start + ROWS_AT_ONCE]
+                nodes = scratch[0, : len(part)]
+                _find_leaves(part, steps, branches, np.uint64(roots[tree]), nodes, scratch[1])
+                for column in range(values.shape[1]):
+                    into = sums[:, columns[tree] + column]
+                    for row in range(len(nodes)):
+                        into[row] += values[nodes[row], column]
+
+
+@compilable
+def _find_leaves(
+    codes: np.ndarray,
+    steps: np.ndarray,
+    branches: np.ndarray,
+    root: Any,
+    nodes: np.ndarray,
+    active: np.ndarray,
+) -> None:
+    """Rows advance a level at a time, so that their memory reads overlap."""
+    for row in range(len(nodes)):
+        nodes[row] = _step(codes, steps, branches, row, _step(codes, steps, branches, row, root))
+    for _ in range(_STEPS_BETWEEN_CHECKS):
+        for row in range(len(nodes)):
+            nodes[row] = _step(codes, steps, branches, row, nodes[row])
+    n_active = np.uint64(0)
+    for row in range(len(nodes)):
+        active[n_active], node = row, _step(codes, steps, branches, row, nodes[row])
+        nodes[row] = node
+        n_active += np.uint64(_is_split(steps, node))
+    while n_active:
+        rows, n_active = active[:n_active], np.uint64(0)
+        for row in rows:
+            nodes[row] = _step(codes, steps, branches, row, nodes[row])
+        for row in rows:
+            active[n_active], node = row, _step(codes, steps, branches, row, nodes[row])
+            nodes[row] = node
+            n_active += np.uint64(_is_split(steps, node))
 
 
 @compilable

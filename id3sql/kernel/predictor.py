@@ -18,6 +18,7 @@ from id3sql.kernel.router import Router
 
 _MAX_SCORES = 2_000_000  # Held at once, as rows times classes.
 _MAX_PLAIN_VALUES = 16_000_000  # Beyond this many probabilities, a forest keeps class counts instead.
+_STEPS_A_THREAD = 150_000
 
 
 class Predictions(NamedTuple):
@@ -79,6 +80,9 @@ class Predictor:
         self.is_single_tree = (
             len(trees) == 1 and self.ensemble.link == "identity" and not self.ensemble.base.any()
         )
+        steps_a_row = len(self.router.features) + len(trees) * (len(nodes) // len(trees)).bit_length()
+        self.rows_a_thread = max(_STEPS_A_THREAD // steps_a_row, 1)  # The fewest that repay starting one.
+        self._root_array = roots.astype(np.int64)
         self._by_cutoff: dict[Cutoff | None, np.ndarray] = {}
 
     def slices(self, n_rows: int) -> Iterator[slice]:
@@ -90,38 +94,40 @@ class Predictor:
         self, codes: np.ndarray, cutoff: Cutoff | None = None, with_scores: bool = True
     ) -> Iterator[Predictions]:
         """The prediction loop, behind `predict`, `evaluate` and the UDF alike."""
-        for rows in self.slices(len(codes)):
-            part = codes[rows]
-            unseen = np.full(len(part), -1, np.int32)
-            if self.is_single_tree:
-                stops, values = self.router.walk(part, unseen=unseen), self._values
-                scores = values.take(stops if with_scores else stops[:0], axis=0)
-                predicted = self._node_predictions(cutoff).take(stops)
-            else:
-                stops, scores = np.empty(0, np.int32), self._ensemble_scores(part, unseen)
-                predicted = decide(scores, self.class_weights, cutoff)
-            yield Predictions(predicted, scores if with_scores else scores[:0].copy(), stops, unseen)
+        return (self._predict(codes[rows], cutoff, with_scores) for rows in self.slices(len(codes)))
+
+    def predict_all(self, codes: np.ndarray, cutoff: Cutoff | None, with_scores: bool) -> Predictions:
+        """The parts of `predict`, joined."""
+        if len(codes) * self.n_outputs <= _MAX_SCORES:
+            return self._predict(codes, cutoff, with_scores)
+        return Predictions(*map(np.concatenate, zip(*self.predict(codes, cutoff, with_scores), strict=True)))
+
+    def _predict(self, codes: np.ndarray, cutoff: Cutoff | None, with_scores: bool) -> Predictions:
+        unseen = np.empty(len(codes), np.int32)
+        unseen.fill(-1)
+        if self.is_single_tree:
+            stops = self.router.walk(codes, unseen=unseen)
+            scores = self._values.take(stops if with_scores else stops[:0], axis=0)
+            return Predictions(self._node_predictions(cutoff).take(stops), scores, stops, unseen)
+        total = np.tile(self.ensemble.base * self.ensemble.divisor, (len(codes), 1))
+        self.add_values(codes, total)
+        # Nearly every row is unseen at some node of an ensemble, so only what the table lacked counts.
+        self.router.find_new_values(codes, unseen)
+        scores = self.ensemble.scores(total / self.ensemble.divisor)
+        predicted = decide(scores, self.class_weights, cutoff)
+        return Predictions(
+            predicted, scores if with_scores else scores[:0].copy(), np.empty(0, np.int32), unseen
+        )
 
     def _node_predictions(self, cutoff: Cutoff | None) -> np.ndarray:
         if cutoff not in self._by_cutoff:
             self._by_cutoff[cutoff] = decide(self._values, self.class_weights, cutoff)
         return self._by_cutoff[cutoff]
 
-    def _ensemble_scores(self, codes: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-        total = np.tile(self.ensemble.base * self.ensemble.divisor, (len(codes), 1))
-        self.add_values(codes, total)
-        # Nearly every row is unseen at some node of an ensemble, so only what the table lacked counts.
-        for column, feature in reversed(list(enumerate(self.router.features))):
-            if feature.categorical:
-                unseen[codes[:, column] == feature.n_codes] = column
-            if not feature.has_missing:
-                unseen[codes[:, column] == 0] = column
-        return self.ensemble.scores(total / self.ensemble.divisor)
-
     def add_values(self, codes: np.ndarray, totals: np.ndarray) -> None:
         """Add each tree's values, in turn, to the rows' raw scores."""
         if not self._leaf_counts and self.router.sums_quickly(len(codes) * len(self.roots)):
-            self.router.add_values(codes, np.array(self.roots), self._values, self._first_columns, totals)
+            self.router.add_values(codes, self._root_array, self._values, self._first_columns, totals)
             return
         for root, column in zip(self.roots, self._first_columns, strict=True):
             totals[:, column : column + self._values.shape[1]] += self.tree_values(codes, root)
@@ -135,7 +141,9 @@ class Predictor:
         )
 
     def unseen_counts(self, unseen: np.ndarray) -> dict[str, int]:
-        counts = np.bincount(unseen[unseen >= 0])
+        if len(columns := unseen[unseen >= 0]) == 0:
+            return {}
+        counts = np.bincount(columns)
         return {self.router.features[column].name: int(counts[column]) for column in np.flatnonzero(counts)}
 
     def accumulate(self, rows: Rows, metrics: MetricAccumulator, unseen_labels: Sequence[Any] = ()) -> None:
