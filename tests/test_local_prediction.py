@@ -79,6 +79,14 @@ def test_each_kind_of_pandas_column_predicts_as_arrow_does(model, words, n_rows,
     assert_as_through_arrow(model, plain.astype({"size": np.float32, "count": np.int8})[::-2], plain[::-2])
 
 
+def test_the_result_is_a_copy_even_when_a_thread_makes_it(model, monkeypatch):
+    monkeypatch.setattr(sources, "_THREADS_FROM_ROWS", 1)
+    frame = shop(50)
+    scored = model.predict(frame)
+    scored.loc[0, "count"] = 99
+    pd.testing.assert_frame_equal(frame, shop(50))
+
+
 def test_a_value_that_first_comes_late_is_read(model):
     plain = pd.concat([shop(2000, ("red", "red")), shop(50)], ignore_index=True)
     assert_as_through_arrow(model, plain, plain)

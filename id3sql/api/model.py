@@ -101,6 +101,7 @@ class Model(FittedModel):
                 batches = list(map(predictor, source.read(predictor.column_names)))
                 predicted = source.with_columns(pa.Table.from_batches(batches, predictor.schema))
             else:
+                source.expect_columns()
                 batches = source.map_cells(predictor.indexed, predictor.columns, self.predictor.rows_a_thread)
                 added = pa.Table.from_batches(batches, predictor.indexed_schema)
                 predicted = source.with_predictions(added, self.labels)

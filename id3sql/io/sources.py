@@ -6,6 +6,7 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from id3sql.io.frames import pandas_to_arrow, polars_to_arrow
 from id3sql.io.tasks import in_threads, row_slices
 
 _MAX_TEXT_BYTES = 2**26  # In a block.
-_THREADS_FROM_ROWS = 100_000  # For reading the columns of a pandas table.
+_THREADS_FROM_ROWS = 100_000  # For reading or copying a pandas table.
 OnCells = Callable[[list[Cells], int], Any]  # Takes the columns of a batch, and its number of rows.
 
 
@@ -116,6 +117,9 @@ class LocalSource(Source):
             table = table.append_column(name, column)
         return table
 
+    def expect_columns(self) -> None:
+        """Say that columns will be added, so that any copy that this needs can start now."""
+
     def with_predictions(self, added: pa.Table, labels: pa.Array | None) -> Any:
         """As `with_columns`. If there are `labels`, the first column has indices into them."""
         if labels is not None:
@@ -131,6 +135,8 @@ class LocalSource(Source):
 
 class PandasSource(LocalSource):
     """Columns are converted as they are needed, so that those of no use may hold anything."""
+
+    _copy: Future[Any] | None = None
 
     def __init__(self, frame: Any, types: Mapping[str, str]) -> None:
         """`types` are those that a model needs, by column."""
@@ -167,13 +173,20 @@ class PandasSource(LocalSource):
     def whole(self) -> Any:
         return self.frame
 
+    def expect_columns(self) -> None:
+        if len(self.frame) >= _THREADS_FROM_ROWS:  # The copy can take longer than a small tree's walk.
+            thread = ThreadPoolExecutor(1)
+            self._copy = thread.submit(self.frame.assign)
+            thread.shutdown(wait=False)
+
     def with_columns(self, added: pa.Table) -> Any:
         return self.with_predictions(added, None)
 
     def with_predictions(self, added: pa.Table, labels: pa.Array | None) -> Any:
         import pandas as pd
 
-        frame = self.whole().assign()  # A copy, lazy where pandas can: edits must not reach the input.
+        # A copy, lazy where pandas can: edits must not reach the input.
+        frame, self._copy = self._copy.result() if self._copy else self.whole().assign(), None
         for count, (name, column) in enumerate(zip(added.column_names, added.columns, strict=True), 1):
             if count % 64 == 0:  # pandas warns of 100 blocks, and a copy joins them.
                 frame = frame.copy()
@@ -244,7 +257,8 @@ class FileSource(PandasSource):
     def read(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self.file.batches(names)
 
-    map_cells = LocalSource.map_cells  # There is no frame to take short cuts from.
+    # These would need the frame, which is read only at the end.
+    map_cells, expect_columns = LocalSource.map_cells, LocalSource.expect_columns
 
     def whole(self) -> Any:
         table = self.file.whole()
