@@ -19,7 +19,6 @@ MIXED = replace(t.MIXED_1M, classes=2)
 MIXED_10M = replace(MIXED, rows=10 * t.MILLION)
 SHAPES = [MIXED, t.Table(2 * t.MILLION, numeric=10, classes=2), t.Table(100_000, 100, 100, classes=2)]
 ROUNDS, DEPTH, SPARK_DEPTH = 100, 6, 5
-ROUNDS_ON_EXECUTORS = 25  # MLlib would take a quarter of an hour for 100.
 
 
 def ours(data, rounds, depth=DEPTH, **options):
@@ -151,7 +150,7 @@ def on_spark():
     spark = start()
     for table in SHAPES:
         compare_on_spark(spark, table, ROUNDS, {"MLlib": (15, 25), "xgboost.spark": (2, 4)})
-    compare_on_spark(spark, MIXED_10M, ROUNDS_ON_EXECUTORS, {"MLlib": (1.5, 4)}, memory_limit="10MB")
+    compare_on_spark(spark, MIXED_10M, ROUNDS, {"MLlib": (1.5, 4)}, memory_limit="10MB")
     spark.stop()
 
 

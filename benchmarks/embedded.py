@@ -8,7 +8,7 @@ from benchmarks import tables as t
 from benchmarks.measuring import cart, forest, measure, report, wanted
 from benchmarks.peers import CONTENDERS
 
-TARGETS = {"scikit-learn": (3, 10), "YDF": (3, 10), "LightGBM": (1, 2)}
+TARGETS = {"scikit-learn": (3, 10), "YDF": (3, 5), "LightGBM": (2, 5)}
 TEXT, MIXED, NUMERIC = (replace(table, classes=2) for table in (t.TEXT_10M, t.MIXED_4M, t.NUMERIC_1M))
 CASES = [
     cart(TEXT, 5),

@@ -1,12 +1,14 @@
 """MLlib at its best: one StringIndexer for all text, an Imputer only if there are gaps, cached vectors."""
 
+import os
+
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.classification import DecisionTreeClassifier, RandomForestClassifier
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
 from pyspark.ml.feature import Imputer, StringIndexer, VectorAssembler
 from pyspark.ml.regression import DecisionTreeRegressor
 
-from benchmarks.tables import LABEL
+from benchmarks.tables import LABEL, JoinedTable
 
 MAX_DEPTH = 30
 
@@ -35,6 +37,8 @@ def prepare(table, frame):
 
 def fit(case, frame):
     table = case.table
+    if isinstance(table, JoinedTable):  # Its 200 partitions would slow every pass.
+        frame = frame.coalesce(2 * os.cpu_count())
     preparation, target = prepare(table, frame)
     vectors = preparation.transform(frame).select("features", target).cache()
     settings = {

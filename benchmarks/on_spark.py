@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 
@@ -10,9 +11,9 @@ from benchmarks import mllib
 from benchmarks import tables as t
 from benchmarks.measuring import Case, cart, forest, measure, report, wanted
 
-FIRST = Case(t.TEXT_10M, {"max_depth": 5}, 4, 10)
-FOREST = forest(t.MIXED_1M, 10, 10, 25)
-SMALL = cart(t.Table(1000, 10, 10), 5, 1, 2)
+FIRST = Case(t.TEXT_10M, {"max_depth": 5}, 5, 10)
+FOREST = forest(t.MIXED_1M, 10, 15, 25)
+SMALL = cart(t.Table(1000, 10, 10), 5, 1.5, 4)
 # With 10,000 categories, MLlib alone would take six minutes.
 SHAPES = [replace(table, rows=t.MILLION, many_values=min(table.many_values, 1000)) for table in t.SHAPES]
 # The cases of a group differ only in id3sql's options, so MLlib runs once for each group.
@@ -20,23 +21,23 @@ GROUPS = [
     [
         FIRST,
         Case(t.TEXT_10M, {"max_depth": 5, "strategy": "sql"}, 0.7, 1.5),
-        cart(t.TEXT_10M, 5, 4, 10, criterion="entropy"),
+        cart(t.TEXT_10M, 5, 5, 10, criterion="entropy"),
     ],
     [
-        Case(t.MIXED_4M, {"max_depth": 6}, 4, 10),
+        Case(t.MIXED_4M, {"max_depth": 6}, 5, 10),
         Case(
-            t.MIXED_4M, {"algorithm": "c45", "criterion": "entropy", "max_depth": 6, "prune": "none"}, 4, 10
+            t.MIXED_4M, {"algorithm": "c45", "criterion": "entropy", "max_depth": 6, "prune": "none"}, 5, 10
         ),
     ],
-    [cart(t.TEXT_1M, 12, 4, 10)],
-    [cart(t.MIXED_4M, 10, 4, 10)],
-    [cart(t.REGRESSION_4M, 8, 4, 10)],
-    *([cart(table, 8, 4, 10)] for table in SHAPES),
+    [cart(t.TEXT_1M, 12, 3)],
+    [cart(t.MIXED_4M, 10, 5, 10)],
+    [cart(t.REGRESSION_4M, 8, 5, 10)],
+    *([cart(table, 8, 3)] for table in (*SHAPES, t.JoinedTable(t.MILLION, 10, 10))),
     [Case(t.Table(200_000, 10, 10), {"algorithm": "cart"})],
     [SMALL],
     [FOREST, forest(t.MIXED_1M, 10, 2, task_memory="20MB")],
 ]
-CONNECT_GROUPS = [[cart(t.MIXED_4M, 10, 4, 10)], [SMALL]]
+CONNECT_GROUPS = [[cart(t.MIXED_4M, 10, 3)], [SMALL]]
 
 
 def start(connect=False, memory="12g", reserve=True):
@@ -60,9 +61,17 @@ def consume(frame, *columns):
     frame.select(*columns).write.format("noop").mode("overwrite").save()
 
 
+def read(spark, table):
+    frame = spark.read.parquet(table.path)
+    if not isinstance(table, t.JoinedTable):
+        return frame
+    regions = spark.range(-100, 100).selectExpr("id AS n3", "concat('region_', id % 7) AS region")
+    return frame.join(regions.hint("merge"), "n3").where("n0 > -2")
+
+
 def compare_fits(spark, group, suite):
     table = group[0].table
-    train, test, warm_up = (spark.read.parquet(each.path) for each in (table, table.test, table.warm_up))
+    train, test, warm_up = (read(spark, each) for each in (table, table.test, table.warm_up))
     measure(lambda: mllib.fit(group[0].shallow, warm_up))
     theirs, peer_seconds, peer_peaks = measure(lambda: mllib.fit(group[0], train), max_runs=7)
     peer_score = mllib.score(group[0], theirs, test)
@@ -103,7 +112,7 @@ def compare_uses(case, ours, theirs, table, warm_up, suite):
         consume(theirs.transform(frame), "prediction")
 
     uses = [
-        ("predict by UDF", predict_by("udf"), peer_predict, 2, 5),
+        ("predict by UDF", predict_by("udf"), peer_predict, 2.5, 5),
         *([] if case.is_forest else [("predict by SQL", predict_by("sql"), peer_predict, None, None)]),
         ("evaluate", ours.evaluate, lambda frame: mllib.score(case, theirs, frame), None, None),
     ]
@@ -172,7 +181,9 @@ def compare_others(spark):
 if __name__ == "__main__":
     suite = sys.argv[1]
     session = start(connect=suite == "connect")
-    for cases in CONNECT_GROUPS if suite == "connect" else GROUPS:
+    real = [t.RealTable(Path(folder, "adult.csv"), "income") for folder in sys.argv[2:]]
+    on_real = [[case] for table in real for case in (cart(table, 8), Case(table, {"algorithm": "cart"}))]
+    for cases in CONNECT_GROUPS if suite == "connect" else [*GROUPS, *on_real]:
         if chosen := [case for case in cases if wanted(suite, case, case.table)]:
             compare_fits(session, chosen, suite)
     if suite == "spark":

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -109,6 +110,44 @@ class Table:
         redrawn = random.random(len(labels)) < 0.1
         labels[redrawn] = random.permutation(labels[redrawn])
         return pa.DictionaryArray.from_arrays(labels, [f"class_{label}" for label in range(self.classes)])
+
+
+class JoinedTable(Table):
+    """On Spark it is read through a join that shuffles its rows, and a filter."""
+
+    def __str__(self):
+        return f"{super().__str__()}, from a join and a filter"
+
+
+@dataclass(frozen=True)
+class RealTable:
+    """A CSV with text, gaps and classes. Every fifth row is a test row."""
+
+    file: Path
+    label: str
+    is_test: bool = False
+    classes = null_share = True
+    many_values = 64
+
+    def __str__(self):
+        return self.file.stem
+
+    @property
+    def test(self):
+        return replace(self, is_test=True)
+
+    @property
+    def warm_up(self):
+        return self
+
+    @property
+    def path(self):
+        frame = pd.read_csv(self.file).rename(columns={self.label: LABEL})
+        path = FOLDER / f"{self}-{'test' if self.is_test else 'train'}.parquet"
+        FOLDER.mkdir(exist_ok=True)
+        if not path.exists():
+            frame[(frame.index % 5 == 0) == self.is_test].to_parquet(path, index=False)
+        return str(path)
 
 
 MILLION = 1_000_000
