@@ -1,13 +1,14 @@
 """Run the matrix, a suite to a process, and write each suite's table into docs/benchmarks.md."""
 
 import argparse
+import functools
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import accuracy, boosting_accuracy
+from benchmarks import accuracy, boosting_accuracy, summary
 from benchmarks.pages import markdown_table, replace_section
 
 SUITES = {
@@ -114,23 +115,25 @@ def main():
     )
     parser.add_argument("--real", type=Path, help="a folder with data/*.csv and expected/peer-accuracy.csv")
     arguments = parser.parse_args()
+    publish = (
+        (lambda section, text: print(text))
+        if arguments.only
+        else functools.partial(replace_section, "benchmarks.md")
+    )
+    measured = {}
     for name in arguments.suites or [*SUITES, *ON_REAL_TABLES]:
         if name in SUITES:
-            real = [str(arguments.real / "data")] if arguments.real and name == "features" else []
-            tables = {
-                section: table_of(rows)
-                for section, rows in run_suite([*SUITES[name], *real], arguments.only).items()
-            }
+            real = [str(arguments.real / "data")] if arguments.real and name in ("spark", "features") else []
+            for section, rows in run_suite([*SUITES[name], *real], arguments.only).items():
+                measured[section] = rows
+                publish(section, table_of(rows))
         elif arguments.real:
-            tables = {
-                name: ON_REAL_TABLES[name](
-                    arguments.real / "data", arguments.real / "expected" / "peer-accuracy.csv"
-                )
-            }
-        else:
-            tables = {}
-        for section, text in tables.items():
-            print(text) if arguments.only else replace_section("benchmarks.md", section, text)
+            peers_file = arguments.real / "expected" / "peer-accuracy.csv"
+            publish(name, ON_REAL_TABLES[name](arguments.real / "data", peers_file))
+    if not arguments.only and measured.keys() >= summary.SECTIONS:
+        rows = summary.leading_rows(measured)
+        publish("summary", table_of(rows))
+        summary.draw_chart(rows)
 
 
 if __name__ == "__main__":
