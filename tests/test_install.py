@@ -1,6 +1,7 @@
 """The package as users get it: built, installed into a new environment, and run outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,6 +63,17 @@ def test_the_main_job_needs_neither_pyspark_nor_java(origin, repository, wheel, 
     assert "<style" in run("id3sql", "show", "model.json", "--format", "html", **bare)
     refused = subprocess.run(["id3sql", *FIT, "--engine", "spark"], capture_output=True, text=True, **bare)
     assert refused.returncode != 0 and "pip install 'id3sql[spark]'" in refused.stderr
+
+
+def test_the_readmes_first_command_installs_and_fits_a_sample(repository, tmp_path):
+    line = re.search(r"```sh\n(.*?)\n```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    assert "\n" not in line
+    run("git", "clone", repository, "clone", cwd=tmp_path)
+    shutil.copytree(ROOT / "sample_data", tmp_path / "clone" / "sample_data")
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    printed = run("sh", "-c", line, cwd=tmp_path / "clone", env={**env, "PYTHONUTF8": "1"})
+    assert "outlook = overcast" in printed
+    assert (tmp_path / "clone" / ".venv" / "bin" / "id3sql").exists()
 
 
 def test_the_spark_extra_is_all_that_the_spark_engine_needs(wheel, tmp_path):
