@@ -23,8 +23,7 @@ ROLES = [{}, {"weight": "w"}, {"frequency": "w"}, {"group": "g"}, {"time": "t"},
 
 def table_with(seed, n_classes, roles, n_rows=300):
     weights = "whole" if "frequency" in roles else "fractional" if "weight" in roles else None
-    duplicates = 0.0 if "time" in roles else 0.2
-    table = random_table(seed, n_rows, n_classes, weights=weights, duplicates=duplicates)
+    table = random_table(seed, n_rows, n_classes, weights=weights, duplicates=0.2)
     random = np.random.default_rng(seed)
     for name in {"g", "t"} & set(roles.values()):
         table = table.append_column(name, pa.array(random.integers(40, size=len(table))))

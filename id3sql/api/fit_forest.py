@@ -37,15 +37,13 @@ def forest_model(backend: BinnedBackend, scored: ScoredForest) -> ForestModel:
     options, learned = scored.options, scored.learned
     if scores_on_later_rows(options):  # The scored trees lack the latest rows.
         [(_, learned)] = grow_forests(backend, [options], bootstraps(options, options.n_estimators))
-    trees, rises = [each.tree for each in scored.learned], np.empty(0)
-    if options.permutation_importance:
-        backend.context.progress.show("shuffling each feature")
-        rises = permutation_importances(
-            backend, backend.predictor(trees), scored.samples, str(options.scoring)
-        )
-    figures = ForestFigures(scored.curve, tuple(rises.tolist()))
+    predictor, rises, predicted = scored.predictor, np.empty(0), None
     rows = draw_rows(backend.rows, backend.table.grouped)
-    predicted = (
-        held_out_predictions(backend.predictor(trees), scored.samples, rows) if scored.held_out else None
-    )
+    if scored.held_out or options.permutation_importance:
+        predictor = predictor or backend.predictor([each.tree for each in scored.learned])
+        predicted = held_out_predictions(predictor, scored.samples, rows) if scored.held_out else None
+        if options.permutation_importance:
+            backend.context.progress.show("shuffling each feature")
+            rises = permutation_importances(backend, predictor, scored.samples, str(options.scoring))
+    figures = ForestFigures(scored.curve, tuple(rises.tolist()))
     return new_ensemble(ForestModel, backend, options, learned, scored.held_out, rows, predicted, figures)

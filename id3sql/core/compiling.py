@@ -51,7 +51,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     with _lock:
         _register_intrinsics()
         while _unregistered:
-            numba.extending.register_jitable(**_SETTINGS)(_unregistered.pop())
+            numba.extending.register_jitable(forceinline=True, **_SETTINGS)(_unregistered.pop())
         if function not in _compiled:
             # Numba's disk cache watches one file only; the digest in the name makes it watch them all.
             renamed = types.FunctionType(function.__code__, function.__globals__)

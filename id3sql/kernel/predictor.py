@@ -126,19 +126,26 @@ class Predictor:
 
     def add_values(self, codes: np.ndarray, totals: np.ndarray) -> None:
         """Add each tree's values, in turn, to the rows' raw scores."""
-        if not self._leaf_counts and self.router.sums_quickly(len(codes) * len(self.roots)):
+        if self._sums_quickly(len(codes)):
             self.router.add_values(codes, self._root_array, self._values, self._first_columns, totals)
             return
         for root, column in zip(self.roots, self._first_columns, strict=True):
             totals[:, column : column + self._values.shape[1]] += self.tree_values(codes, root)
 
     def tree_values(self, codes: np.ndarray, root: int) -> np.ndarray:
+        if self._sums_quickly(len(codes)):
+            values = np.zeros((len(codes), self._values.shape[1]))
+            self.router.add_values(codes, np.array([root]), self._values, np.zeros(1, np.int64), values)
+            return values
         stops = self.router.walk(codes, root, n_trees=len(self.roots))
         return (
             self._leaf_counts[root].take(stops - root, 0)
             if self._leaf_counts
             else self._values.take(stops, 0)
         )
+
+    def _sums_quickly(self, n_rows: int) -> bool:
+        return not self._leaf_counts and self.router.sums_quickly(n_rows * len(self.roots))
 
     def unseen_counts(self, unseen: np.ndarray) -> dict[str, int]:
         if len(columns := unseen[unseen >= 0]) == 0:

@@ -5,7 +5,7 @@ one feature throughout, and a step is written only if the table or the options c
 
 A split into two is a *cut* in an *ordering* of the values. A number has one ordering, or two when it has
 missing cells (last, then first). Categories are ordered by their rate or mean, or, when there are few of them
-and many classes, once for each pair of sets. kernel/splitter.py is this file's twin.
+and many classes, once for each pair of sets. kernel/splitter.py and kernel/cuts.py are this file's twin.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from id3sql.core.data.sampling import Sample, salt_for
 from id3sql.core.grid import setting_key
 from id3sql.core.model.metrics import MetricAccumulator, Scores
 from id3sql.core.options import Options
+from id3sql.kernel.predictor import Predictor
 from id3sql.training.learning import Learned, learn_each
 from id3sql.training.strata import subspaces_for
 
@@ -26,6 +27,7 @@ class ScoredForest:
     samples: Sequence[Sample]
     held_out: Scores | None
     curve: tuple[tuple[int, float], ...]
+    predictor: Predictor | None  # Of these trees, if scoring has built one.
 
 
 def with_feature_count(options: Options, backend: BinnedBackend) -> Options:
@@ -66,6 +68,7 @@ def scored_forests(backend: BinnedBackend, settings: Sequence[Options]) -> Itera
         sizes = sorted({each.n_estimators for each in group})
         curves = {size: [] if by_time else curve_sizes(size) for size in sizes}
         by_size: dict[int, MetricAccumulator] = {}
+        predictor = None
         if settings[0].oob:
             backend.context.progress.show("scoring the latest rows" if by_time else "scoring out of the bag")
             stops = sorted({*sizes, *curves[sizes[-1]]})
@@ -76,7 +79,14 @@ def scored_forests(backend: BinnedBackend, settings: Sequence[Options]) -> Itera
             size, scope = options.n_estimators, "holdout" if by_time else "out-of-bag"
             held_out = by_size[size].scores(table.classes, scope) if size in by_size else None
             curve = tuple((stop, by_size[stop].score) for stop in curves[size] if stop in by_size)
-            yield ScoredForest(options, learned[:size], samples[:size], held_out, curve)
+            yield ScoredForest(
+                options,
+                learned[:size],
+                samples[:size],
+                held_out,
+                curve,
+                predictor if size == len(learned) else None,
+            )
 
 
 def fold_metrics(

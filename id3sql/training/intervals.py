@@ -7,7 +7,6 @@ leaves are large, a split must be far beyond chance, and the quantiles move outw
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from id3sql.backends.held_out_errors import RATIO_STEPS, HeldOutErrors
 from id3sql.core.data.bins import Feature, infinite_threshold
 from id3sql.core.model.intervals import Intervals
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, starts
+from id3sql.kernel.histogram_cuts import HistogramSplitter
 
 _MIN_ROWS, _MIN_ROWS_A_LEAF = 20, 80
 _DEPTH, _DEPTH_WITH_MANY_ROWS, _MANY_ROWS = 4, 5, 4000
@@ -63,52 +63,52 @@ def fit_intervals(errors: HeldOutErrors, design_effect: float) -> Intervals | No
 def _best_split(
     errors: HeldOutErrors, histograms: list[np.ndarray], proven: set[int], design_effect: float
 ) -> _Split | None:
-    """By the likelihood of a change of scale, which counts among small errors as among large ones."""
+    """Of the kernel's best split of each feature's absolute errors, the one furthest beyond chance."""
     total = histograms[0].sum(axis=0)
-    rows, absolute, squares = total
-    dispersion = squares * rows / absolute**2 - 1 if absolute else 0
-    if dispersion < 1e-9:
+    if _dispersion(total) < 1e-9:
         return None
-    best, prior = None, _PRIOR_ROWS * design_effect
-
-    def cost(sums: np.ndarray) -> np.ndarray:
-        mean = (sums[:, 1] + prior * absolute / rows) / (sums[:, 0] + prior)
-        return sums[:, 0] * np.log(mean * rows / absolute) + sums[:, 1] / mean
-
+    splitter = HistogramSplitter(total, _MIN_ROWS_A_LEAF * design_effect, max(map(len, histograms)))
+    best = None
     for index, by_code in zip(errors.candidates, histograms, strict=True):
-        feature = errors.features[index]
-        for order in _orders(feature, by_code):
-            left = np.cumsum(by_code[order], axis=0)[:-1]
-            is_large = np.minimum(left[:, 0], rows - left[:, 0]) >= _MIN_ROWS_A_LEAF * design_effect
-            if not feature.categorical:  # Missing cells that stand alone take the second branch.
-                is_large &= order[:-1] != 0
-            if not is_large.any():
-                continue
-            gains = 2 * (rows - cost(left) - cost(np.maximum(total - left, 0))) / (dispersion * design_effect)
-            is_set = feature.categorical and not feature.ordered
-            if index in proven and not is_set:  # Noise that grows along a column usually goes on growing.
-                penalty = _PROVEN_MARGIN
-            else:
-                n_tries = math.log(len(histograms) * len(left)) + (len(left) - 1) * math.log(2) * is_set
-                penalty = 2 * n_tries + _MARGIN
-            gains = np.round(np.where(is_large, gains - penalty, 0), 6)
-            cut = int(gains.argmax())
-            if gains[cut] > (best.gain if best else 0):
-                codes = (order[: cut + 1], order[cut + 1 :])
-                best = _Split(gains[cut], index, codes, (left[cut], total - left[cut]))
+        is_set = errors.features[index].categorical and not errors.features[index].ordered
+        if (codes := splitter.best_split(by_code, numeric=not is_set)) is None:
+            continue
+        sums, n_cuts = (
+            (by_code[codes[0]].sum(axis=0), by_code[codes[1]].sum(axis=0)),
+            sum(map(len, codes)) - 1,
+        )
+        if index in proven and not is_set:  # Noise that grows along a column usually goes on growing.
+            penalty = _PROVEN_MARGIN
+        else:
+            penalty = 2 * (math.log(len(histograms) * n_cuts) + (n_cuts - 1) * math.log(2) * is_set) + _MARGIN
+        gain = round(_chi_squared(total, sums, design_effect) - penalty, 6)
+        if gain > (best.gain if best else 0):
+            best = _Split(gain, index, codes if is_set else _with_codes_between(*codes, len(by_code)), sums)
     return best
 
 
-def _orders(feature: Feature, by_code: np.ndarray) -> Iterator[np.ndarray]:
-    """Each order of the codes in which a split is a cut."""
-    if feature.categorical and not feature.ordered:
-        seen = np.flatnonzero(by_code[:, 0])
-        yield seen[np.argsort((by_code[seen, 1] / by_code[seen, 0]).astype(np.float32), kind="stable")]
-    elif by_code[0, 0]:
-        yield np.roll(np.arange(len(by_code)), -1)
-        yield np.arange(len(by_code))
-    else:
-        yield np.arange(1, len(by_code))
+def _dispersion(sums: np.ndarray) -> float:
+    """The variance of the absolute errors, over their squared mean."""
+    rows, absolute, squares = sums
+    return squares * rows / absolute**2 - 1 if absolute else 0.0
+
+
+def _chi_squared(total: np.ndarray, branches: tuple[np.ndarray, ...], design_effect: float) -> float:
+    """The likelihood ratio for a change of scale, which one huge error cannot make large."""
+    mean, prior, cost = total[1] / total[0], _PRIOR_ROWS * design_effect, 0.0
+    for rows, absolute, _ in branches:
+        own_mean = (absolute + prior * mean) / (rows + prior)
+        cost += rows * math.log(own_mean / mean) + absolute / own_mean
+    return float(2 * (total[0] - cost) / (_dispersion(total) * design_effect))
+
+
+def _with_codes_between(left: np.ndarray, right: np.ndarray, n_codes: int) -> tuple[np.ndarray, np.ndarray]:
+    """A cut in an order also places the codes that no held-out row had. Code 0, a missing cell, stays."""
+    first_right = left.max() + 1 if right.max() > 0 else n_codes
+    return (
+        np.append(left[left == 0], np.arange(1, first_right)),
+        np.append(right[right == 0], np.arange(first_right, n_codes)),
+    )
 
 
 def _as_tree(features: list[Feature], sums: list[np.ndarray], splits: dict[int, _Split]) -> Nodes:

@@ -34,7 +34,8 @@ def sample_rows(count: int, *blocks: Rows) -> Rows:
     They are in the order of their hashes, so that no row order or partitioning changes a sum over them.
     """
     rows = join_rows(list(blocks))
-    hashes = hash_codes(rows.codes, rows.target.astype(np.float64), *([] if rows.key is None else [rows.key]))
+    others = (each for each in (rows.key, rows.period) if each is not None)
+    hashes = hash_codes(rows.codes, rows.target.astype(np.float64), *others)
     ordered = np.sort(hashes)
     distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])[:count]
     kept = np.flatnonzero(hashes <= distinct.max(initial=0))
