@@ -46,8 +46,7 @@ def _keys(block: Rows, by_group: bool) -> np.ndarray:
 
 def _sample(by_group: bool, blocks: Iterable[Rows]) -> Iterator[ValueSample]:
     sample = ValueSample(SAMPLED_PATTERNS)
-    # The first rows of a block fill the sample, which then admits few of the rest.
-    for block in (whole.part(rows) for whole in blocks for rows in (slice(20_000), slice(20_000, None))):
+    for block in _in_growing_parts(blocks):
         keys = _keys(block, by_group)
         kept = sample.admits(keys)
         if len(kept) == 0:
@@ -58,17 +57,30 @@ def _sample(by_group: bool, blocks: Iterable[Rows]) -> Iterator[ValueSample]:
         if labels.dtype.kind == "f":  # Small whole numbers have exact sums.
             labels = mix_bits(labels) >> np.uint64(54)
         copies = np.ones(len(kept)) if block.copies is None else block.copies.take(kept)
-        sums = [
-            np.bincount(pattern_of, copies * labels.astype(np.float64) ** power, n_patterns)
-            for power in range(3)
-        ]
+        sums = np.column_stack(
+            [
+                np.bincount(pattern_of, copies * labels.astype(np.float64) ** power, n_patterns)
+                for power in range(3)
+            ]
+        )
         if not by_group:
             example = np.empty(n_patterns, np.int64)
             example[pattern_of] = kept
-            sums += list(block.codes[example, :SAMPLED_COLUMNS].T * sums[_ROWS])
-        sample.add(to_numpy(patterns.dictionary), np.column_stack(sums))
+            codes = block.codes.take(example, axis=0)[:, :SAMPLED_COLUMNS]
+            sums = np.hstack([sums, codes * sums[:, _ROWS, None]])
+        sample.add(to_numpy(patterns.dictionary), sums)
         sample.settle()
     yield sample
+
+
+def _in_growing_parts(blocks: Iterable[Rows]) -> Iterator[Rows]:
+    """The more rows a sample has seen, the smaller the share of the next ones that it admits."""
+    n_seen = 0
+    for block in blocks:
+        while block.size:
+            size = min(max(2 * n_seen, 2 * SAMPLED_PATTERNS), block.size)
+            yield block.part(slice(size))
+            block, n_seen = block.part(slice(size, None)), n_seen + size
 
 
 def _count(by_group: bool, n_parts: int, blocks: Iterable[Rows]) -> Iterator[tuple[int, tuple]]:

@@ -81,7 +81,7 @@ class ColumnProfiler:
         if isinstance(cells, Categories):
             self.distinct.add_categories(cells)
             return
-        present = cells if n_present == block.n_rows else cells[~missing]
+        present = cells if n_present == block.n_rows else cells.take(np.flatnonzero(~missing))
         if cells.dtype.kind == "i":
             self.largest = max(self.largest, float(np.abs(present).max(initial=0)))
         else:
