@@ -1,10 +1,13 @@
 """The kernel's shortcuts, each against the plain way to the same answer."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from id3sql.core.compiling import compiled
 from id3sql.core.data import hashing
+from id3sql.core.data.hashing import hash_codes
 from id3sql.kernel import votes
 from id3sql.kernel.histogram import _list_codes
 
@@ -44,3 +47,12 @@ def test_a_rows_mean_is_over_the_trees_that_voted_on_it(is_compiled, monkeypatch
     voted, means = cast.means()
     assert voted.tolist() == [row for row in range(50) if has_vote[:, row].any()]
     np.testing.assert_allclose(means, [values[has_vote[:, row], row].mean(axis=0) for row in voted])
+
+
+def test_rows_that_differ_in_a_few_codes_have_different_hashes():
+    """Rows of equal hash are taken for copies. A weak mix lets one word's difference cancel the next's."""
+    values = np.indices((12, 128, 128), np.uint8).reshape(3, -1).T
+    for columns in itertools.combinations((3, 7, 11, 15, 19), 3):
+        codes = np.zeros((len(values), 20), np.uint8)
+        codes[:, columns] = values
+        assert len(np.unique(hash_codes(codes))) == len(codes), columns

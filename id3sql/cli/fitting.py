@@ -46,7 +46,7 @@ def _feature_counts(
     "--holdout", type=float, metavar="SHARE", help="Report figures on this share of held-out rows."
 )
 @click.option(
-    "--no-holdout", is_flag=True, help="Skip the held-out figure that mid-sized tables get unasked."
+    "--no-holdout", is_flag=True, help="Skip the held-out score that a mid-sized table gets by default."
 )
 @_SHOW_SQL
 @click.option("--show-work", is_flag=True, help="Also print the arithmetic behind the upper splits.")

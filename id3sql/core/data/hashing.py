@@ -43,11 +43,9 @@ def _finalise_each(bits: np.ndarray) -> None:
 def hash_rows(columns: list[np.ndarray]) -> np.ndarray:
     """One hash a row, from columns of 64-bit values."""
     state = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        state ^= column.view(np.uint64)
-        state *= ODD
-        state ^= state >> np.uint64(32)
-    return mix_bits(state)
+    for column in columns:  # With less than a full mix, a difference in one could cancel that in the next.
+        state = mix_bits(state ^ column.view(np.uint64))
+    return state
 
 
 def hash_codes(codes: np.ndarray, *columns: np.ndarray) -> np.ndarray:
