@@ -18,6 +18,7 @@ import pyarrow as pa
 from id3sql.backends.binned.engine import Blocks, Engine, Step, run_steps
 from id3sql.backends.binned.spark import serialized_blocks
 from id3sql.backends.binned.spark.code_distribution import distribute, worker_errors
+from id3sql.backends.binned.spark.read_ahead import run_reading_ahead
 from id3sql.backends.binned.spark.row_encoding import RowEncoding
 from id3sql.backends.binned.threads import ThreadEngine
 from id3sql.core.data.columns import Column
@@ -160,7 +161,8 @@ class SparkEngine(Engine):
         return self._mapped(blocks, serialized_blocks.serialize, serialized_blocks.SCHEMA)
 
     def _mapped(self, blocks: Blocks, last: Step, schema: str) -> Any:
-        unpack = distribute(self.session, functools.partial(run_steps, (*blocks.steps, last)))
+        steps = functools.partial(run_steps, (*blocks.steps, last))
+        unpack = distribute(self.session, functools.partial(run_reading_ahead, steps))
 
         def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield from unpack()(batches)
