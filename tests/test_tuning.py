@@ -306,3 +306,10 @@ def test_spark_searches_as_this_process_does(spark, learner, options):
     )
     pd.testing.assert_frame_equal(on_spark.search_results, local.search_results)
     assert_same_trees(on_spark, local)
+
+
+def test_a_search_bins_a_small_table():
+    table, grid = random_table(5, 300), {"max_depth": [2, 3]}
+    best, by_kernel = (id3sql.tune(table, "y", grid=grid, strategy=each) for each in ("auto", "kernel"))
+    assert best.search_results.equals(by_kernel.search_results)
+    assert best.summary.splits_by_sql == 1

@@ -54,7 +54,8 @@ def tune(
         needs = needs_keys if learner == "boosting" else draws_folds
         return any(needs(table, each) for each in plan.settings)
 
-    with fitting(data, label, _heaviest(plan.settings), learner, draws_rows) as (_, backend):
+    work = "search" if learner == "tree" else learner
+    with fitting(data, label, _heaviest(plan.settings), work, draws_rows) as (_, backend):
         settings = _distinct_settings(backend, plan, learner)
         best, search = _ranked(_TRIALS[learner](backend, settings, plan.scoring), plan, settings)
         model = best.finish()

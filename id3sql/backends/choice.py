@@ -46,10 +46,10 @@ class Choice(NamedTuple):
 
 
 def choose_backend(source: Any, schema: Schema, options: Options, learner: str) -> Choice:
-    """docs/architecture.md has this as a table."""
+    """`learner` is "search" for a search among trees. docs/architecture.md has the rules as a table."""
     names = _names(schema.columns)
-    automatic = options.strategy == "auto" and learner == "tree"
-    in_place = options.strategy == "sql" and learner == "tree"
+    is_tree = learner in ("tree", "search")
+    automatic, in_place = is_tree and options.strategy == "auto", is_tree and options.strategy == "sql"
     textbook_rows = TEXTBOOK_BELOW_ROWS if len(schema.features) <= _SMALL_FEATURES else 0
     if isinstance(source, LocalSource):
         batches = source.read(names)
@@ -69,6 +69,8 @@ def choose_backend(source: Any, schema: Schema, options: Options, learner: str) 
         return Choice(in_place, batches)
     first = _first_batches(batches, SMALL_CELLS // len(schema.features))
     n_rows = sum(map(len, first))
+    if learner == "search" and n_rows >= TEXTBOOK_BELOW_ROWS:  # Its many trees repay the compiler.
+        return Choice(False, itertools.chain(first, batches))
     # Without folds, and on too few rows for any sample to be drawn, both backends give the very same model.
     may_compile = TEXTBOOK_BELOW_ROWS <= n_rows <= SAMPLED_PATTERNS and _n_trees(options, n_rows) == 1
     in_place = _is_small(first, schema, options) and (not may_compile or _is_an_early_fit())
