@@ -119,6 +119,16 @@ def test_sizes_are_estimated_from_the_plan(spark, tmp_path):
     assert not estimate_size(small.crossJoin(spark.range(10**4))).is_large  # Its tables are small.
 
 
+@pytest.mark.parametrize("size", ["1.2.3 B", "1.0 B"])
+def test_text_in_a_plan_is_not_taken_for_a_size(monkeypatch, size):
+    plan = [
+        f"Project [Statistics(sizeInBytes={size}) AS x#1], Statistics(sizeInBytes=20.0 MiB)",
+        "+- Range (0, 2097152, step=1), Statistics(sizeInBytes=16.0 MiB, rowCount=2.10E+6)",
+    ]
+    monkeypatch.setattr("id3sql.io.spark.estimates._plan_with_sizes", lambda frame: plan)
+    assert estimate_size(None) == (2**24, True)
+
+
 def test_merging_partitions_keeps_the_rows_that_a_seed_drew(spark, distributed):
     rows = spark.range(4000, numPartitions=40).selectExpr("id % 7 AS x", "rand(1) < 0.3 AS y")
     train = rows.randomSplit([0.6, 0.4], seed=2)[0]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from id3sql.io.spark.cancelling import is_connect
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")  # Spark says 8 EiB for a size that it does not know.
-_SIZE = re.compile(rf"Statistics\(sizeInBytes=([0-9.]+) ({'|'.join(_UNITS)})\b")
+_SIZE = re.compile(rf"Statistics\(sizeInBytes=([0-9]+(?:[.][0-9]+)?) ({'|'.join(_UNITS)})\b")
 _READS_A_TABLE = re.compile(r"[ :+-]*\w*(Relation|Range|RDD)")
 # So many bytes hold far more cells than a small table has, even with long text.
 _LARGE_FROM_BYTES = 8 * 2**20
 
 
 class SizeEstimate(NamedTuple):
-    """It steers only where the work is done, so a wrong one costs time and nothing else."""
+    """It steers only where the work is done: the time, and with the backend, which rows share a fold."""
 
     input_bytes: float | None  # Of all the tables that are read; None if Spark does not know of one.
     is_large: bool
@@ -47,5 +47,5 @@ def _plan_with_sizes(frame: Any) -> list[str]:
 
 
 def _bytes_in(line: str) -> float | None:
-    size = _SIZE.search(line)
+    size = _SIZE.match(line, line.rfind("Statistics("))  # Any earlier one is in the user's names or literals.
     return None if size is None else float(size[1]) * 1024 ** _UNITS.index(size[2])
