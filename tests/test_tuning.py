@@ -269,6 +269,7 @@ def test_progress_names_the_setting(monkeypatch):
         ({"cv": 1}, "cv must be a whole number of at least 2"),
         ({"cv": 3, "holdout": 0.2}, "cv or holdout, not both"),
         ({"learner": "forest", "oob": False}, "needs oob=True, or else cv"),
+        ({"learner": "forest", "holdout": 0.2}, "takes no holdout. Use cv"),
         ({"learner": "boosting", "validation": "other.csv"}, "takes no validation table"),
         ({"learner": "boosting", "grid": {"loss": ["log_loss", "poisson"]}}, "all be for classification"),
     ],

@@ -59,6 +59,8 @@ def plan_grid(
         cv = _DEFAULT_FOLDS
     if learner == "boosting" and "validation" in fixed:
         raise Id3SqlError("A search for boosting takes no validation table. Use cv, holdout or time.")
+    if learner == "forest" and "holdout" in fixed:
+        raise Id3SqlError("A search for a forest takes no holdout. Use cv or time, or score out of the bag.")
     if cv is not None and "holdout" in fixed:
         raise Id3SqlError("Give cv or holdout, not both.")
     folds = None if cv is None else checked_option("cv", cv)
