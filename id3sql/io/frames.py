@@ -17,9 +17,8 @@ def pandas_to_arrow(name: str, series: Any, as_text: bool = False) -> pa.Array:
 
     if as_text and series.dtype == object:
         with suppress(pa.ArrowException, UnicodeError, OverflowError, TypeError):
-            if (
-                array := pa.array(series, from_pandas=True)
-            ).type == pa.string():  # No need to look for a mix.
+            array = pa.array(series, from_pandas=True)
+            if array.type == pa.string():  # No need to look for a mix.
                 return array
         if pd.api.types.infer_dtype(series).startswith("mixed"):
             series = series.map(lambda cell: str(cell) if pd.api.types.is_scalar(cell) else cell, "ignore")

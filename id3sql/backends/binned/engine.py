@@ -23,7 +23,7 @@ class Blocks:
 
     stored: Any
     steps: tuple[Step, ...] = ()
-    max_partitions: int = 1  # Kept by an engine that has to choose by it.
+    max_partitions: int = 1  # On Spark, it decides whether the driver can collect a result from each.
 
     def map(self, step: Step) -> Blocks:
         return replace(self, steps=(*self.steps, step))
