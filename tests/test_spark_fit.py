@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import pickle
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ import id3sql
 from id3sql.backends.binned.spark.engine import SparkEngine
 from id3sql.backends.binned.spark.pickling import dumps
 from id3sql.core.data.columns import Column
-from id3sql.io.spark.estimates import estimate_size
+from id3sql.io.spark.plan import summarise_plan
 from id3sql.io.spark.source import SparkSource
 
 
@@ -113,10 +114,12 @@ def test_spark_scores_many_counts_as_the_driver_scores_few(spark, tmp_path, dist
 
 def test_sizes_are_estimated_from_the_plan(spark, tmp_path):
     small, large = to_spark(spark, random_table(1, 3000), tmp_path), spark.range(10**7)
-    assert estimate_size(large) == (pytest.approx(8e7, rel=0.01), True)
-    assert estimate_size(large.join(spark.range(5), "id").where("id > 1")).is_large
-    assert not estimate_size(large.limit(10)).is_large
-    assert not estimate_size(small.crossJoin(spark.range(10**4))).is_large  # Its tables are small.
+    assert summarise_plan(large) == (pytest.approx(8e7, rel=0.01), True, False)
+    assert summarise_plan(large.join(spark.range(5), "id").where("id > 1")).is_large
+    assert not summarise_plan(large.randomSplit([1.0, 1.0])[0]).may_draw_after_shuffle
+    assert summarise_plan(large.distinct().where("rand() < 0.5")).may_draw_after_shuffle
+    assert not summarise_plan(large.limit(10)).is_large
+    assert not summarise_plan(small.crossJoin(spark.range(10**4))).is_large  # Its tables are small.
 
 
 @pytest.mark.parametrize("size", ["1.2.3 B", "1.0 B"])
@@ -125,8 +128,8 @@ def test_text_in_a_plan_is_not_taken_for_a_size(monkeypatch, size):
         f"Project [Statistics(sizeInBytes={size}) AS x#1], Statistics(sizeInBytes=20.0 MiB)",
         "+- Range (0, 2097152, step=1), Statistics(sizeInBytes=16.0 MiB, rowCount=2.10E+6)",
     ]
-    monkeypatch.setattr("id3sql.io.spark.estimates._plan_with_sizes", lambda frame: plan)
-    assert estimate_size(None) == (2**24, True)
+    monkeypatch.setattr("id3sql.io.spark.plan._plan_with_sizes", lambda frame: plan)
+    assert summarise_plan(None) == (2**24, True, False)
 
 
 def test_merging_partitions_keeps_the_rows_that_a_seed_drew(spark, distributed):
@@ -134,6 +137,14 @@ def test_merging_partitions_keeps_the_rows_that_a_seed_drew(spark, distributed):
     train = rows.randomSplit([0.6, 0.4], seed=2)[0]
     expected = {row.y: row["count"] for row in train.groupBy("y").count().collect()}
     assert dict(id3sql.fit(train, "y", max_depth=0).root.counts) == expected
+
+
+def test_a_random_split_of_a_join_is_fitted_on_the_rows_that_it_shows(spark, distributed):
+    rows = spark.range(4000, numPartitions=4).selectExpr("id", "id % 50 AS x", "CAST(id % 9 AS STRING) AS y")
+    joined = rows.join(spark.range(50).selectExpr("id AS x").hint("merge"), "x")
+    train = joined.randomSplit([0.7, 0.3], seed=3)[0]
+    expected = Counter(row.y for row in train.collect())
+    assert dict(id3sql.fit(train, "y", features=["x"], max_depth=0).root.counts) == expected
 
 
 def test_a_joins_many_partitions_become_few_tasks(spark):

@@ -293,6 +293,8 @@ def test_the_command_searches_as_the_function_does(tmp_path, capsys):
     pd.testing.assert_frame_equal(id3sql.load(tmp_path / "m.json").search_results, expected)
     assert run(["tune", str(CHURN), "--label", "churned", "--grid", "max-depth"]) == 2
     assert "like max-depth=4,8" in capsys.readouterr().err
+    assert run(["tune", str(CHURN), "--label", "churned", "--grid", "class-weight=yes=2,no=1"]) == 2
+    assert "one setting or several" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -25,6 +25,11 @@ def _grid(
             raise click.BadParameter(f"{text!r} is not an option and its values, like max-depth=4,8,default.")
         flag, values = text.split("=", 1)
         name = flag.strip().replace("-", "_")
+        classes = {each.rpartition("=")[0] for each in values.split(",") if "=" in each}
+        if name == "class_weight" and len(classes) > 1 and '"' not in values:
+            raise click.BadParameter(
+                f"{values!r} could be one setting or several. Put each in double quotes: '{flag}=\"{values}\"'."
+            )
         grid.setdefault(name, []).extend(_value(name, each) for each in flags.split(values))
     return grid or None
 

@@ -18,7 +18,7 @@ from id3sql.core.sql.functions import SPARK_FUNCTIONS
 from id3sql.io.sources import Source
 from id3sql.io.spark import conversion
 from id3sql.io.spark.cancelling import cancellable
-from id3sql.io.spark.estimates import SizeEstimate, estimate_size
+from id3sql.io.spark.plan import PlanSummary, summarise_plan
 from id3sql.io.spark.transfer import rows_to_arrow, upload
 
 _TYPES = {
@@ -113,14 +113,14 @@ class SparkSource(Source):
         )
 
     @functools.cached_property
-    def size_estimate(self) -> SizeEstimate:
+    def plan(self) -> PlanSummary:
         # Of a new frame, since a frame keeps its plan, and would miss a cache that the user adds later.
-        return estimate_size(self.numbered())
+        return summarise_plan(self.numbered())
 
     def fetch_if_small(self, columns: Sequence[Column], max_cells: int) -> pa.Table | None:
         """These columns of all rows, from one look at the first of them; None if there are more."""
         self.require_batch()
-        if self.size_estimate.is_large:  # The look would repeat any join or sort in the source.
+        if self.plan.is_large:  # The look would repeat any join or sort in the source.
             return None
         limit, columns = (
             max_cells // max(len(columns) - 1, 1) + 1,

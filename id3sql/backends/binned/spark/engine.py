@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+from pyspark.sql import functions as F
 
 from id3sql.backends.binned.engine import Blocks, Engine, Step, run_steps
 from id3sql.backends.binned.spark import serialized_blocks
@@ -76,7 +77,7 @@ class SparkEngine(Engine):
             *(f"{each} AS x{index}" for index, each in enumerate(expressions))
         )
         # Each Python task has a fixed cost, and a join leaves 200 partitions however few its rows are.
-        input_bytes = source.size_estimate.input_bytes
+        input_bytes = source.plan.input_bytes
         wanted = 8 * self.slots if input_bytes is None else math.ceil(input_bytes / _INPUT_BYTES_A_TASK)
         n_partitions = max(wanted, 2 * self.slots)
         return Blocks(frame.coalesce(n_partitions), (encoding.blocks,), n_partitions)
@@ -87,6 +88,8 @@ class SparkEngine(Engine):
                 serialized_blocks.serialize, key_of=lambda item: isinstance(item, kind)
             )
             frame = self._mapped(blocks, serialize, serialized_blocks.SCHEMA)
+            if blocks.steps[0] not in _DESERIALIZE and self._source.plan.may_draw_after_shuffle:
+                frame = _behind_a_shuffle(frame, blocks.max_partitions)
             try:
                 frame.persist()
             except Exception:  # Serverless compute may refuse, with errors of no one type.
@@ -168,6 +171,16 @@ class SparkEngine(Engine):
             yield from unpack()(batches)
 
         return blocks.stored.mapInArrow(run, schema)
+
+
+def _behind_a_shuffle(frame: Any, n_partitions: int) -> Any:
+    """The same partitions, after one more shuffle.
+
+    Spark merges a shuffle's small partitions, but not in the last stage of a plan that is cached. Random
+    draws go by partition, so a cached training split would hold some rows of its test split.
+    """
+    keys = ", ".join(map(str, _partition_keys(n_partitions)))
+    return frame.repartition(n_partitions, F.expr(f"array({keys})[spark_partition_id()]"))
 
 
 def _partition_keys(n_groups: int) -> list[int]:
