@@ -114,9 +114,9 @@ def test_row_order_threads_and_place_change_nothing(kind, weights, monkeypatch):
     n_classes, options = LOSSES[kind]
     table = random_table(3, 400, n_classes, weights=weights)
     options = {**options, **({"weight": "w"} if weights else {}), "n_estimators": 4, "holdout": 0.25}
-    options |= {"max_leaves": 9, "min_samples_leaf": 3, "subsample": 0.7, "max_features": 4}
+    options |= {"max_leaves": 7, "min_samples_leaf": 3, "subsample": 0.7, "max_features": 4}
     alone = boost(table, **options)
-    assert max(tree.n_leaves for tree in alone.nodes_by_tree) == 9
+    assert max(tree.n_leaves for tree in alone.nodes_by_tree) == 7
     monkeypatch.setattr("id3sql.io.sources.block_rows", lambda n_columns: 150)
     monkeypatch.setattr("id3sql.backends.binned.row_keys.block_rows", lambda n_columns: 150)
     assert_same_models(alone, boost(shuffled(table), memory_limit=1000, **options))

@@ -28,7 +28,7 @@ def _grid(
         classes = {each.rpartition("=")[0] for each in values.split(",") if "=" in each}
         if name == "class_weight" and len(classes) > 1 and '"' not in values:
             raise click.BadParameter(
-                f"{values!r} could be one setting or several. Put each in double quotes: '{flag}=\"{values}\"'."
+                f"{values!r} could be one setting or several. Quote each, as in '{flag}=\"{values}\"'."
             )
         grid.setdefault(name, []).extend(_value(name, each) for each in flags.split(values))
     return grid or None
