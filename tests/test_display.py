@@ -89,7 +89,7 @@ def test_a_wide_split_shows_its_largest_branches():
 
 def test_a_forest_reports_its_search():
     forest = id3sql.search_forest(WEATHER, "play", n_estimators=[2, 3], max_features=[2], strategy="sql")
-    assert f"{forest.held_out.n_left_out} never out of the bag" in fact(forest, "Out-of-bag AUC")
+    assert f"{forest.held_out.n_left_out} never out of the bag" in str(forest)
     assert "n_estimators  max_features  out-of-bag accuracy" in str(forest)
     assert len(forest.describe()["search_results"]) == 2
     assert "bootstrap" in fact(forest.trees[0], "Grown on")

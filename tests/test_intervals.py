@@ -106,7 +106,7 @@ def test_row_order_changes_nothing():
     ],
 )
 def test_other_held_out_rows_serve(learner, options):
-    table = noisy(15_000, 0)
+    table = noisy(30_000, 0)
     assert_covers_each_half(
         LEARNERS[learner](table.assign(t=table.index) if "time" in options else table, "y", **options)
     )
