@@ -20,7 +20,7 @@ from id3sql.api.stored_arrays import (
     unpack_integers,
 )
 from id3sql.core.model.nodes import LEAF, NONE_SEEN, Nodes, join_nodes, ranges, starts
-from id3sql.io.tasks import in_threads
+from id3sql.io.tasks import in_groups, in_threads
 
 _PACKED_FROM_NODES = 2000  # A smaller single tree stays readable.
 _NODES_A_GROUP = 2**17  # Enough to share thresholds and gains, and few enough to stay in the CPU's cache.
@@ -46,15 +46,7 @@ def unpack_trees(groups: Sequence[dict[str, Any]]) -> list[Nodes]:
 def _groups(trees: Sequence[Nodes]) -> Iterator[list[Nodes]]:
     """Runs of trees that have the same arrays. Under `monotone`, only some may have values."""
     for _, alike in itertools.groupby(trees, _widths):
-        group, n_nodes = [], 0
-        for tree in alike:
-            group.append(tree)
-            n_nodes += len(tree)
-            if n_nodes >= _NODES_A_GROUP:
-                yield group
-                group, n_nodes = [], 0
-        if group:
-            yield group
+        yield from in_groups(alike, len, _NODES_A_GROUP)
 
 
 def _widths(tree: Nodes) -> dict[str, int]:

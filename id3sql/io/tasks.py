@@ -1,9 +1,9 @@
-"""Dividing the rows of a local table among threads."""
+"""Dividing work into parts of a good size, and running them on threads."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +16,19 @@ def row_slices(n_rows: int, min_rows: int, max_rows: int = _MAX_ROWS) -> list[sl
     """Even slices: one for each thread, if each then has the `min_rows` that repay starting it."""
     count = max(-(-n_rows // min(max_rows, _MAX_ROWS)), min(pa.cpu_count(), n_rows // min_rows))
     return [slice(n_rows * part // count, n_rows * (part + 1) // count) for part in range(count)]
+
+
+def in_groups(items: Iterable[Any], size_of: Callable[[Any], int], size: int) -> Iterator[list[Any]]:
+    """Consecutive items, in groups of at least `size`. The last may be smaller."""
+    group, total = [], 0
+    for item in items:
+        group.append(item)
+        total += size_of(item)
+        if total >= size:
+            yield group
+            group, total = [], 0
+    if total:
+        yield group
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

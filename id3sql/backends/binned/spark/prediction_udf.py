@@ -7,8 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from id3sql.backends.binned.spark.row_encoding import RowEncoding, in_groups
+from id3sql.backends.binned.spark.row_encoding import RowEncoding
 from id3sql.core.data.columns import block_rows
+from id3sql.io.tasks import in_groups
 from id3sql.kernel.batch_predictor import BatchPredictor
 
 

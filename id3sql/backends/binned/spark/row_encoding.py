@@ -6,8 +6,7 @@ columns as they are. This module runs in the workers too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +23,7 @@ from id3sql.core.data.columns import (
     to_numpy,
 )
 from id3sql.core.sql.dialects import SPARK
+from id3sql.io.tasks import in_groups
 
 # For more columns than this, Spark's whole-stage code is too long for the JVM to compile as one method.
 _MAX_CODEGEN_COLUMNS = 40
@@ -87,18 +87,6 @@ class RowEncoding:
         if column.categorical:
             return f"coalesce(BIGINT({cell}), {_NULL_CATEGORY}L)"
         return f"nvl2({cell}, greatest(BIGINT({cell}), {MISSING_INTEGER + 1}L), {MISSING_INTEGER}L)"
-
-
-def in_groups(batches: Iterable[Any], size_of: Callable[[Any], int], size: int) -> Iterator[list[Any]]:
-    group, total = [], 0
-    for batch in batches:
-        group.append(batch)
-        total += size_of(batch)
-        if total >= size:
-            yield group
-            group, total = [], 0
-    if total:
-        yield group
 
 
 def _as_cells(numbers: np.ndarray, column: Column) -> Cells:
